@@ -1,0 +1,40 @@
+"""Approximate Bayesian computation, from socks to Gaussian copulas in hundreds of dimensions."""
+
+from importlib import import_module
+from typing import Any
+
+# Each name loads its module on first use, so the command line starts without NumPy or pandas.
+_HOMES = {
+    "AbcWarning": "support.checks",
+    "Table": "table",
+    "Posterior": "posterior",
+    "JointPrior": "simulation.prior",
+    "Model": "simulation.model",
+    "SimulatorError": "simulation.model",
+    "simulate": "simulation.simulate",
+    "EmpiricalDensity": "distributions.empirical",
+    "EmpiricalMass": "distributions.empirical",
+    "MetaGaussian": "distributions.meta_gaussian",
+    "nearest_correlation": "distributions.correlation",
+    "rank_correlation": "distributions.correlation",
+    "rejection": "inference.rejection",
+    "marginal_adjustment": "inference.marginal",
+    "copula_abc": "inference.copula",
+    "local_draws": "inference.copula",
+    "meta_gaussian_fit": "inference.marginal",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name in ("plots", "examples"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

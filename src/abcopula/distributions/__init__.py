@@ -1,0 +1,1 @@
+"""Margins estimated from draws, and the meta-Gaussian distribution that joins them."""

@@ -1,0 +1,1 @@
+"""Models to learn from and test on, each with its exact answer where one exists."""

@@ -1,0 +1,1 @@
+"""From simulations and an observation to a posterior."""

@@ -1,0 +1,119 @@
+"""ABC for one or two parameters on a few summaries, which is the unit of work of copula ABC."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from abcopula.inference.adjustment import adjust_draws
+from abcopula.inference.neighbours import TIE, Neighbours, nearest
+from abcopula.support.arrays import Array, thinned
+from abcopula.table import Table
+
+_AGREEMENT = 9.5  # chi-squared with four degrees of freedom exceeds this one time in twenty
+
+
+class Axis(NamedTuple):
+    """A summary or projection along which distance is measured."""
+
+    key: int
+    """A summary's position, or a number outside their range for any other axis."""
+    values: Array
+    observed: float
+    factor: float
+
+
+def union(first: Sequence[Axis], second: Sequence[Axis]) -> list[Axis]:
+    """The axes of a pair: the first parameter's, then any more that the second has."""
+    keys = {axis.key for axis in first}
+    return [*first, *(axis for axis in second if axis.key not in keys)]
+
+
+def gaps_along(axes: Sequence[Axis], rows: Array) -> Array:
+    """The scaled offsets of these rows from the observation, one axis a row.
+
+    They are rounded to single precision, which halves the memory that the pair search reads.
+    """
+    gaps = np.empty((len(axes), len(rows)), dtype=np.float32)
+    for gap, axis in zip(gaps, axes):
+        np.clip((axis.values[rows] - np.float64(axis.observed)) * axis.factor, -1e15, 1e15, out=gap)
+    return gaps
+
+
+def squared_length(gaps: Array) -> Array:
+    """The squared distance of each row. With no axes, every row is an exact match."""
+    return sum((np.square(gap, dtype=float) for gap in gaps), start=np.zeros(gaps.shape[1]))
+
+
+def within(axes: Sequence[Axis], n: int, radius: float) -> tuple[Array, Array]:
+    """The positions and gaps of those of a table's `n` rows that are within a squared `radius`."""
+    # Comparisons alone find the box around the ball, and only its rows need arithmetic.
+    boxed = np.ones(n, dtype=bool)
+    for axis in axes:
+        reach = np.float64(np.sqrt(radius) * (1 + 1e-6) + 1e-40 if radius < 1e29 else np.inf) / axis.factor
+        boxed &= axis.values >= axis.observed - reach
+        boxed &= axis.values <= axis.observed + reach
+    rows = np.flatnonzero(boxed)
+    gaps = gaps_along(axes, rows)
+    inside = squared_length(gaps) <= radius * (1 + 4 * TIE)
+    return (rows, gaps) if inside.all() else (rows[inside], gaps.compress(inside, axis=1))
+
+
+def neighbours_along(axes: Sequence[Axis], n: int, k: int) -> tuple[Neighbours, Array]:
+    """The `k` rows nearest along `axes`, and their gaps, one row each."""
+    sample = squared_length(gaps_along(axes, thinned(n, 400 * n // k)))
+    for radius in (np.quantile(sample, min(1.2 * k / n, 1)), np.inf):
+        rows, gaps = within(axes, n, radius)
+        squared = squared_length(gaps)
+        if np.count_nonzero(squared <= radius) >= k:
+            break
+    near = nearest(squared, k)
+    return near._replace(rows=rows[near.rows]), gaps.take(near.rows, axis=1).T.astype(float)
+
+
+class LocalRun(NamedTuple):
+    """The adjusted draws of some parameters, the rows that they came from, and those rows' gaps."""
+
+    draws: Array
+    near: Neighbours
+    gaps: Array
+
+
+def local_run(
+    table: Table,
+    parameters: Sequence[int],
+    axes: Sequence[Axis],
+    k: int,
+    adjust: str | None,
+    widen: bool = False,
+) -> LocalRun:
+    """ABC on the `k` rows nearest along `axes`.
+
+    With `widen`, a single parameter uses four times as many rows, provided that the nearest `k`
+    agree with them. The adjustment has then taken out all that the wider window let in.
+    """
+    names = [table.parameter_names[i] for i in parameters]
+    bounds, integers = [table.bounds[name] for name in names], [name in table.integers for name in names]
+    widen = widen and adjust is not None and not any(integers)
+    near, gaps = neighbours_along(axes, len(table), min(4 * k, len(table)) if widen else k)
+    theta = np.array([table.theta[:, i][near.rows] for i in parameters], dtype=float).T
+    wide = LocalRun(adjust_draws(theta, gaps, near.shares, adjust, bounds, integers), near, gaps)
+    if not widen:
+        return wide
+    inner = nearest(near.squared, k)
+    draws = adjust_draws(theta[inner.rows], gaps[inner.rows], inner.shares, adjust, bounds, integers)
+    narrow = LocalRun(draws, inner._replace(rows=near.rows[inner.rows]), gaps[inner.rows])
+    return wide if _agree(narrow, wide) else narrow
+
+
+def _agree(narrow: LocalRun, wide: LocalRun) -> bool:
+    """Whether the narrow run's draws are spread over the wide run's sixteenths as evenly as chance allows."""
+    edges = np.sort(wide.draws[:, 0])[len(wide.draws) * np.arange(1, 16) // 16]
+    inner, outer = (
+        np.bincount(np.searchsorted(edges, run.draws[:, 0]), run.near.shares, 16) for run in (narrow, wide)
+    )
+    # Polynomial contrasts look for the smooth changes that matter: location, spread, skew and tails.
+    contrasts = np.linalg.qr(np.vander(ndtri((np.arange(16) + 0.5) / 16), 5, increasing=True))[0][:, 1:]
+    difference = (inner / inner.sum() - outer / outer.sum()) @ contrasts
+    return bool(16 * inner.sum() * difference @ difference < _AGREEMENT)

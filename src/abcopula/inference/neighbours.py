@@ -1,0 +1,147 @@
+"""Which simulations are nearest the observation: the plain search."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from abcopula.support.arrays import Array, centre_and_spread, standard_deviation
+from abcopula.support.checks import listing, positive, warn
+from abcopula.support.threads import thread_map
+from abcopula.table import Simulations
+
+TIE = 1e-12
+"""Squared distances this close, relatively, are tied: only the order of a sum sets them apart."""
+_SLAB = 2**15
+
+
+class Neighbours(NamedTuple):
+    """Accepted rows, in table order."""
+
+    rows: Array
+    squared: Array
+    """Their squared distances."""
+    shares: Array
+    """1 inside the cut-off. Rows tied at it split the places that are left equally."""
+
+    def kernel_weights(self) -> Array:
+        """Epanechnikov weights, which fall to zero at the farthest row."""
+        reach = self.squared.max()
+        # A tied outer shell can be most of the rows, so the kernel is widened to keep it.
+        if np.count_nonzero(self.squared >= reach * (1 - TIE)) > 1 or len(self.rows) == 1:
+            reach *= 2
+        return self.shares * (1 - self.squared / reach) if reach > 0 else self.shares
+
+
+def rows_to_keep(quantile: float, n: int) -> int:
+    """The ceiling of `quantile * n`, without rounding turning 700 into 701."""
+    return max(1, math.ceil(positive(quantile, "quantile", 1) * n * (1 - 1e-12)))
+
+
+def nearest(squared: Array, k: int) -> Neighbours:
+    """The `k` rows of least squared distance, and any that tie with the last of them."""
+    rows = None
+    if len(squared) > max(20 * k, 2**16):
+        # A generous cut-off from a sample spares a partition of the whole table.
+        sample = squared[:: max(1, k // 200)]
+        place = int(1.4 * k * len(sample) / len(squared))
+        limit = np.partition(sample, place)[place]
+        rows = np.flatnonzero(squared <= limit * (1 + TIE))
+        rows = rows if np.count_nonzero(squared[rows] <= limit) >= k else None
+    candidates = squared if rows is None else squared[rows]
+    cut = np.partition(candidates, k - 1)[k - 1]
+    kept = np.flatnonzero(candidates <= cut * (1 + TIE))
+    tied = candidates[kept] >= cut * (1 - TIE)
+    shares = np.where(tied, (k - np.count_nonzero(~tied)) / np.count_nonzero(tied), 1.0)
+    return Neighbours(kept if rows is None else rows[kept], candidates[kept], shares)
+
+
+def squared_distances(columns: Sequence[Array], centres: Iterable[float], factors: Iterable[float]) -> Array:
+    """The sum over columns of `((column - centre) * factor) ** 2`, in double precision."""
+    terms = [term for term in zip(columns, centres, factors) if term[2] > 0]
+    total = np.zeros(len(columns[0]))
+
+    def add_slab(start: int) -> None:
+        part = total[start : start + _SLAB]
+        gap = np.empty_like(part)
+        with np.errstate(over="ignore"):
+            for column, centre, factor in terms:
+                np.subtract(column[start : start + _SLAB], centre, out=gap, dtype=float)
+                gap *= factor
+                part += np.square(gap, out=gap)
+
+    starts = range(0, len(total), _SLAB)
+    if len(terms) > 8:
+        thread_map(add_slab, starts, "measuring distances")
+    else:
+        for start in starts:
+            add_slab(start)
+    return total
+
+
+def reciprocal(spreads: Array) -> Array:
+    """One over each spread, and zero for a constant summary, which then counts for nothing."""
+    return np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
+
+
+def per_summary(table: Simulations, statistic: str) -> Array:
+    """The `"mad"`, `"sd"` or `"range"` of each summary, remembered by the table."""
+    measure = {
+        "mad": lambda column: centre_and_spread(column)[1],
+        "sd": standard_deviation,
+        "range": lambda column: (column.min(), column.max()),
+    }[statistic]
+
+    def compute() -> Array:
+        parts = (
+            thread_map(measure, block.T, "scaling", parallel=block.size > 10**6)
+            for _, block in table.summary_blocks()
+        )
+        return np.array([value for part in parts for value in part], dtype=float)
+
+    return table.remember(statistic, compute)
+
+
+def distances_to(table: Simulations, observed: Array, scale: str | None) -> tuple[Array, Array]:
+    """Every row's squared distance over all summaries, and the factor that scaled each summary."""
+    low, high = per_summary(table, "range").T
+    factors = reciprocal(np.where(low < high, 1.0 if scale is None else per_summary(table, scale), 0))
+    blocks = table.summary_blocks()
+    parts = (squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in blocks)
+    return sum(parts, start=next(parts)), factors
+
+
+def warn_if_outside(table: Simulations, observed: Array) -> bool:
+    """Warn, and return True, if some observed summary is clearly beyond every simulation's."""
+    low, high = per_summary(table, "range").T
+    # One in n + 1 healthy observations is the most extreme, so a little beyond is no surprise.
+    slack = (high - low) * max(0.05, 3 / math.sqrt(len(table)))
+    outside = np.flatnonzero((observed < low - slack) | (observed > high + slack))
+    if len(outside):
+        cases = [
+            f"{table.summary_names[j]} = {observed[j]:g} (simulated: {low[j]:g} to {high[j]:g})"
+            for j in outside
+        ]
+        warn(
+            f"the observation is far outside the simulations in {listing(cases, 4)}. "
+            "The posterior is an extrapolation: check the units, or widen the prior"
+        )
+    return bool(len(outside))
+
+
+def is_isolated(gaps: Array) -> bool:
+    """Whether the accepted rows, with these scaled offsets from the observation, all lie well to one side."""
+    if len(gaps) < 30 or gaps.size == 0:
+        return False
+    gaps = np.clip(gaps, -1e100, 1e100)
+    along = gaps @ gaps.mean(axis=0)
+    return bool(along.min() > 0.75 * np.ptp(along) > 0)
+
+
+def warn_of_isolation(summaries: Sequence[str]) -> None:
+    """Warn that no simulation comes near the observation on these summaries taken together."""
+    warn(
+        f"the observation is far outside the simulations: none has its combination of {listing(summaries, 5)}. "
+        "The posterior is an extrapolation: check the model, or widen the prior"
+    )

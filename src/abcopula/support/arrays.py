@@ -1,0 +1,97 @@
+"""Array types, and statistics of weighted draws."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Seed = int | np.random.Generator | None
+
+
+def read_only(values: Array) -> Array:
+    """`values`, locked against writing."""
+    values.flags.writeable = False
+    return values
+
+
+def copy_rows(target: Array, source: Array) -> None:
+    """`target[:] = source` in slabs that fit the cache, which is far faster when the layouts differ."""
+    alike = (target.strides[0] < target.strides[1]) == (source.strides[0] < source.strides[1])
+    step = max(64, len(source) if alike else 2**15 // source.shape[1])
+    for start in range(0, len(source), step):
+        target[start : start + step] = source[start : start + step]
+
+
+def thinned(n: int, most: int) -> Array:
+    """At most `most` positions spread evenly over `n`."""
+    return np.arange(n) if n <= most else np.arange(most) * n // most
+
+
+def is_whole(column: Array) -> bool:
+    """Whether every value is an integer that its floating-point type holds exactly."""
+    if any((part != np.rint(part)).any() for part in (column[:64], column)):
+        return False
+    return bool(np.abs(column).max() <= 2.0 ** (np.finfo(column.dtype).nmant + 1))
+
+
+def normalised(weights: ArrayLike | None, n: int) -> Array:
+    """Weights for `n` draws that sum to one; equal ones by default."""
+    if weights is None:
+        return np.full(n, 1 / n)
+    values = np.asarray(weights, dtype=float)
+    if values.shape != (n,):
+        raise ValueError(f"there are {n} draws, but the weights have shape {values.shape}")
+    if not np.isfinite(values).all() or values.min() < 0 or values.max() == 0:
+        raise ValueError("weights must be finite, not negative, and not all zero")
+    # Weights that already sum to one keep every digit, so saving and loading changes nothing.
+    return values.copy() if abs(values.sum() - 1) < 1e-13 else values / values.sum()
+
+
+def effective_size(weights: Array) -> float:
+    """The number of equally weighted draws that would be as precise."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def tally(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The distinct values that carry weight, in order, and the weight of each."""
+    levels, which = np.unique(values, return_inverse=True)
+    mass = np.bincount(which, weights)
+    return levels[mass > 0], mass[mass > 0]
+
+
+def quantiles(values: Array, weights: Array, levels: ArrayLike) -> Array:
+    """The least values at which the cumulative weight reaches each level."""
+    distinct, mass = tally(values, weights)
+    cumulative = np.cumsum(mass)
+    # The slack keeps rounding in the sum from stepping past a level that is met exactly.
+    at = np.searchsorted(cumulative, (np.asarray(levels) - 1e-12) * cumulative[-1])
+    return distinct[np.minimum(at, len(distinct) - 1)]
+
+
+def mid_ranks(values: Array, weights: Array | None = None) -> Array:
+    """Each value's share of the weight below it, counting half of its ties: from 0 to 1."""
+    which = np.unique(values, return_inverse=True)[1]
+    mass = np.bincount(which, weights)
+    return ((np.cumsum(mass) - mass / 2) / mass.sum())[which]
+
+
+def median(values: Array) -> float:
+    """The median of finite values, which it reorders. One partition, where NumPy's makes three."""
+    half = len(values) // 2
+    values.partition(half)
+    return float(values[half]) if len(values) % 2 else (float(values[half]) + float(values[:half].max())) / 2
+
+
+def centre_and_spread(column: Array) -> tuple[float, float]:
+    """The median and the MAD, in units of a normal sd. The sd stands in where most values are equal."""
+    work = column.astype(float)
+    centre = median(work)
+    work -= centre
+    mad = median(np.abs(work, out=work))
+    return centre, 1.4826 * mad if mad > 0 else standard_deviation(column)
+
+
+def standard_deviation(column: Array) -> float:
+    """The sd, which is exactly zero for a constant."""
+    return float(column.std(dtype=float)) if column.min() < column.max() else 0.0

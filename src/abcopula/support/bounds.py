@@ -1,0 +1,81 @@
+"""The range of a parameter, and the map between it and the whole line."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from abcopula.support.arrays import Array
+from abcopula.support.checks import position
+
+
+class Bounds(NamedTuple):
+    """The least and greatest values allowed; infinite where there is no limit."""
+
+    low: float = -np.inf
+    high: float = np.inf
+
+    @classmethod
+    def of(cls, pair: Any, name: str = "the draws") -> "Bounds":
+        """Bounds from `(low, high)`, where None means no limit."""
+        try:
+            low, high = (None, None) if pair is None else pair
+            bounds = cls(-np.inf if low is None else float(low), np.inf if high is None else float(high))
+        except (TypeError, ValueError):
+            raise ValueError(f"the bounds of {name} must be a pair (low, high), not {pair!r}") from None
+        if not bounds.low <= bounds.high:
+            raise ValueError(f"the bounds of {name} must have low below high, not {pair!r}")
+        return bounds
+
+    def require(self, values: Array, name: str) -> None:
+        """Refuse values outside the bounds, allowing for the precision that they are stored in."""
+        low, high = np.array(self, dtype=values.dtype)
+        if self != Bounds() and (values.min() < low or values.max() > high):
+            raise ValueError(
+                f"values of {name} run from {values.min():g} to {values.max():g}, "
+                f"outside the bounds ({self.low:g}, {self.high:g})"
+            )
+
+    def as_json(self) -> list[float | None]:
+        """The pair with None for no limit, since JSON has no infinity."""
+        return [limit if np.isfinite(limit) else None for limit in self]
+
+    def padded(self, margin: float) -> "Bounds":
+        """The bounds moved outwards by `margin`."""
+        return Bounds(self.low - margin, self.high + margin)
+
+    def to_line(self, values: Array) -> Array:
+        """The log or logit of bounded values; unbounded ones are unchanged."""
+        values = np.asarray(values, dtype=float)
+        if self == Bounds():
+            return values
+        below = _log_gap(values - self.low) if np.isfinite(self.low) else 0.0
+        above = _log_gap(self.high - values) if np.isfinite(self.high) else 0.0
+        return np.asarray(below - above)
+
+    def from_line(self, values: Array) -> Array:
+        """The inverse of `to_line`."""
+        if np.isfinite(self).all():
+            return np.clip(self.low + (self.high - self.low) * expit(values), self.low, self.high)
+        if np.isfinite(self.low):
+            return self.low + np.exp(np.minimum(values, 700))
+        return self.high - np.exp(np.minimum(-values, 700)) if np.isfinite(self.high) else values
+
+
+def _log_gap(gap: Array) -> Array:
+    # A value on the bound has no log, so it is put half-way to its nearest neighbour.
+    if gap.min() <= 0:
+        gap = np.maximum(gap, gap[gap > 0].min() / 2 if gap.max() > 0 else 1e-300)
+    return np.log(gap)
+
+
+def bounds_by_name(given: Mapping[Any, Any] | None, names: Sequence[str]) -> dict[str, Bounds]:
+    """Bounds for every name, from a mapping that may leave some out."""
+    if given is not None and not isinstance(given, Mapping):
+        raise TypeError(f"bounds must map parameter names to (low, high), not be {given!r}")
+    bounds = dict.fromkeys(names, Bounds())
+    for key, pair in (given or {}).items():
+        name = names[position(key, names, "parameter")]
+        bounds[name] = Bounds.of(pair, name)
+    return bounds

@@ -1,0 +1,275 @@
+"""The table of simulations that every method starts from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from abcopula.support.arrays import Array, copy_rows, is_whole, read_only
+from abcopula.support.bounds import Bounds, bounds_by_name
+from abcopula.support.checks import distinct, listing, position, warn
+
+
+class Simulations(ABC):
+    """Simulations that can be read a few summaries at a time, whether in memory or on disk."""
+
+    parameter_names: tuple[str, ...]
+    summary_names: tuple[str, ...]
+    summary_dtype: np.dtype[Any]
+    integers: frozenset[str]
+    n_failed: int
+    _bounds: dict[str, Bounds]
+    _memo: dict[Any, Any]
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of usable simulations."""
+
+    @abstractmethod
+    def summary_blocks(self) -> Iterator[tuple[int, Array]]:
+        """Yield neighbouring columns of summaries, each with the position of its first."""
+
+    @abstractmethod
+    def rows(self, which: Array) -> tuple[Array, Array]:
+        """The parameters and the summaries of the rows at these increasing positions."""
+
+    @property
+    def bounds(self) -> Mapping[str, Bounds]:
+        """The `(low, high)` of each parameter."""
+        return MappingProxyType(self._bounds)
+
+    def remember(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """`compute()`, worked out once: the simulations never change."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def observation(self, observed: Any) -> Array:
+        """`observed` as a vector in the order of the summaries, and rounded as they were."""
+        return match_observed(observed, self.summary_names).astype(self.summary_dtype).astype(float)
+
+
+class Table(Simulations):
+    """Parameters and the summaries that they produced, one simulation a row.
+
+    Parameters
+    ----------
+    parameters, summaries
+        DataFrames, mappings of columns or 2-D arrays, which are copied. Unnamed columns become
+        `theta1`, `theta2`, ... and `s1`, `s2`, ... A column of whole numbers is an integer column.
+    bounds
+        `{parameter: (low, high)}`, with None for no limit.
+
+    Rows that hold NaN or infinity are left out, counted in `n_failed`, and reported in a warning.
+
+    Examples
+    --------
+    >>> Table({"mu": [0.5, 1.5]}, {"mean": [0.4, 1.9], "sd": [1.0, 0.8]})
+    Table: 2 simulations, 1 parameter (mu), 2 summaries (mean, sd)
+    """
+
+    theta: Array
+    """The parameters, (n, p), read-only. Stored by column, since methods read a few columns whole."""
+    stats: Array
+    """The summaries, (n, q), stored likewise."""
+
+    def __init__(self, parameters: Any, summaries: Any, bounds: Mapping[Any, Any] | None = None) -> None:
+        theta, parameter_names = _column_major(parameters, "parameter", "theta")
+        stats, summary_names = _column_major(summaries, "summary", "s")
+        if len(theta) != len(stats):
+            raise ValueError(f"there are {len(theta):,} rows of parameters but {len(stats):,} of summaries")
+        if isinstance(parameters, pd.DataFrame) and isinstance(summaries, pd.DataFrame):
+            ours, theirs = parameters.index, summaries.index
+            if not ours.equals(theirs) and ours.sort_values().equals(theirs.sort_values()):
+                raise ValueError("parameters and summaries have their rows in different orders; sort both")
+        self._take_over(theta, stats, parameter_names, summary_names, bounds)
+
+    @classmethod
+    def adopt(
+        cls,
+        theta: Array,
+        stats: Array,
+        parameter_names: Sequence[str],
+        summary_names: Sequence[str],
+        bounds: Mapping[Any, Any] | None = None,
+    ) -> Self:
+        """A table that takes over two column-major float arrays, without copying them."""
+        table = cls.__new__(cls)
+        table._take_over(theta, stats, parameter_names, summary_names, bounds)
+        return table
+
+    def _take_over(
+        self,
+        theta: Array,
+        stats: Array,
+        parameter_names: Sequence[str],
+        summary_names: Sequence[str],
+        bounds: Mapping[Any, Any] | None,
+    ) -> None:
+        self.parameter_names = distinct(parameter_names, "parameter")
+        self.summary_names = distinct(summary_names, "summary")
+        self._bounds = bounds_by_name(bounds, self.parameter_names)
+        usable = finite_rows(theta) & finite_rows(stats)
+        self.n_failed = report_failures(len(usable), int(usable.sum()))
+        if self.n_failed:
+            theta, stats = _close_up(theta, usable), _close_up(stats, usable)
+        self.theta, self.stats, self._memo = read_only(theta), read_only(stats), {}
+        self.summary_dtype = stats.dtype
+        for name, column in zip(self.parameter_names, theta.T):
+            self._bounds[name].require(column, name)
+        self.integers = frozenset(name for name, x in zip(self.parameter_names, theta.T) if is_whole(x))
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """The parameters by name."""
+        return self._view("parameters", self.theta, self.parameter_names)
+
+    @property
+    def summaries(self) -> pd.DataFrame:
+        """The summaries by name."""
+        return self._view("summaries", self.stats, self.summary_names)
+
+    def _view(self, key: str, values: Array, names: Sequence[str]) -> pd.DataFrame:
+        def build() -> pd.DataFrame:
+            return named(values, names, {name for name, x in zip(names, values.T) if is_whole(x)})
+
+        # pandas copies a shared frame when it is first edited, so the table cannot be changed.
+        return self.remember(key, build).copy(deep=False)
+
+    def summary_blocks(self) -> Iterator[tuple[int, Array]]:
+        yield 0, self.stats
+
+    def rows(self, which: Array) -> tuple[Array, Array]:
+        return self.theta.T.take(which, axis=1).T, self.stats.T.take(which, axis=1).T
+
+    def take(self, which: Any) -> "Table":
+        """A table of some rows, given as positions, a mask or a slice."""
+        theta, stats = self.rows(np.arange(len(self))[which])
+        return Table.adopt(theta, stats, self.parameter_names, self.summary_names, self._bounds)
+
+    def __repr__(self) -> str:
+        p, q = len(self.parameter_names), len(self.summary_names)
+        return (
+            f"Table: {len(self):,} simulation{'s' * (len(self) != 1)}"
+            + (f" ({self.n_failed:,} more failed)" if self.n_failed else "")
+            + f", {p} parameter{'s' * (p != 1)} ({listing(self.parameter_names, 5)})"
+            + f", {q} summar{'y' if q == 1 else 'ies'} ({listing(self.summary_names, 5)})"
+        )
+
+    def _repr_html_(self) -> str:
+        parts = {"parameters": self.parameters.iloc[:5, :5], "summaries": self.summaries.iloc[:5, :5]}
+        return titled_html(repr(self), pd.concat(parts, axis=1))
+
+
+def titled_html(title: str, frame: pd.DataFrame) -> str:
+    """A line of text above a table, both escaped, for display in Jupyter."""
+    from html import escape
+
+    body = frame.to_html(float_format="{:.4g}".format, max_rows=20, border=0)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>{body}</div>'
+
+
+def named(values: Array, names: Sequence[str], integers: frozenset[str] | set[str]) -> pd.DataFrame:
+    """A DataFrame over `values`, with its integer columns typed as such."""
+    if not integers:
+        return pd.DataFrame(values, columns=list(names), copy=False)
+    columns = {name: x.astype(np.int64) if name in integers else x for name, x in zip(names, values.T)}
+    return pd.DataFrame(columns, copy=False)
+
+
+def default_names(prefix: str, n: int) -> list[str]:
+    """Names for unnamed columns, counting from one as the maths does."""
+    return [f"{prefix}{i + 1}" for i in range(n)]
+
+
+def finite_rows(values: Array) -> Array:
+    """Which rows hold neither NaN nor infinity."""
+    finite = np.ones(len(values), dtype=bool)
+    with np.errstate(all="ignore"):
+        # A column's sum is finite unless a value is not, and BLAS finds all the sums at memory speed.
+        sums = np.ones(len(values), dtype=values.dtype) @ values
+    for j in np.flatnonzero(~np.isfinite(sums)):
+        finite &= np.isfinite(values[:, j])
+    return finite
+
+
+def report_failures(n_simulations: int, n_usable: int) -> int:
+    """The number of failed simulations, which the user is told about."""
+    n_failed = n_simulations - n_usable
+    if n_usable == 0:
+        raise ValueError(f"all {n_simulations:,} simulations hold NaN or infinity; check the simulator")
+    if n_failed:
+        warn(f"{n_failed:,} of {n_simulations:,} simulations are not finite and were left out")
+    return n_failed
+
+
+def match_observed(observed: Any, names: Sequence[str]) -> Array:
+    """An observation as a vector in the order of `names`: matched by name wherever it has names."""
+    if isinstance(observed, pd.DataFrame):
+        if len(observed) != 1:
+            raise ValueError(f"the observation must be one row, not {len(observed)}")
+        observed = observed.iloc[0]
+    has_names = isinstance(observed, pd.Series) and not observed.index.equals(pd.RangeIndex(len(observed)))
+    if has_names or isinstance(observed, Mapping):
+        exact = {name: j for j, name in enumerate(names)}
+        found: dict[int, Any] = {}
+        for key, value in observed.items():
+            j = exact[str(key)] if str(key) in exact else position(key, names, "summary")
+            if j in found:
+                raise ValueError(f"the observation gives {names[j]} twice")
+            found[j] = value
+        if missing := [name for j, name in enumerate(names) if j not in found]:
+            raise ValueError(f"the observation lacks these summaries: {listing(missing)}")
+        observed = [found[j] for j in range(len(names))]
+    try:
+        values = np.atleast_1d(np.array(observed, dtype=float).squeeze())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the observation must be one number for each summary: {error}") from None
+    if values.shape != (len(names),):
+        raise ValueError(
+            f"the observation has shape {values.shape}, but there are {len(names)} summaries: {listing(names)}"
+        )
+    if bad := [name for name, value in zip(names, values) if not np.isfinite(value)]:
+        raise ValueError(f"the observation must be finite, but is NaN or infinite in: {listing(bad)}")
+    return values
+
+
+def _column_major(data: Any, kind: str, prefix: str) -> tuple[Array, list[str]]:
+    if isinstance(data, Mapping | pd.Series):
+        data = pd.DataFrame(data)
+    if isinstance(data, pd.DataFrame):
+        if words := [name for name, dtype in data.dtypes.items() if dtype.kind not in "biuf"]:
+            raise TypeError(f"{kind} columns must hold real numbers, and these do not: {listing(words)}")
+        single = all(dtype == np.float32 or dtype.kind != "f" for dtype in data.dtypes)
+        single = single and np.dtype(np.float32) in set(data.dtypes)
+        names = None if data.columns.equals(pd.RangeIndex(data.shape[1])) else list(map(str, data.columns))
+        values = np.empty(data.shape, np.float32 if single else float, order="F")
+        for j, (_, column) in enumerate(data.items()):
+            values[:, j] = column.to_numpy(dtype=values.dtype, na_value=np.nan)
+    else:
+        source, names = np.asarray(data), None
+        source = source[:, None] if source.ndim == 1 else source
+        if source.dtype.kind not in "biuf":
+            raise TypeError(f"{kind} values must be real numbers, not {source.dtype}")
+        if source.ndim != 2:
+            raise ValueError(f"{kind} values must have shape (simulations, columns), not {source.shape}")
+        values = np.empty(source.shape, np.float32 if source.dtype == np.float32 else float, order="F")
+        if source.size:
+            copy_rows(values, source)
+    if values.size == 0:
+        raise ValueError(f"a table needs at least one row and one {kind}, but the shape is {values.shape}")
+    return values, names or default_names(prefix, values.shape[1])
+
+
+def _close_up(values: Array, keep: Array) -> Array:
+    """The kept rows, moved to the front of the same memory so that no second table is needed."""
+    flat, n = values.reshape(-1, order="F"), int(keep.sum())
+    for j in range(values.shape[1]):
+        flat[j * n : (j + 1) * n] = values[keep, j]
+    return flat[: n * values.shape[1]].reshape((n, -1), order="F")
