@@ -21,6 +21,18 @@ _HOMES = {
     "marginal_adjustment": "inference.marginal",
     "copula_abc": "inference.copula",
     "local_draws": "inference.copula",
+    "read_table": "files.read",
+    "read_observed": "files.read",
+    "open_table": "files.stored_table",
+    "save_posterior": "files.posterior_file",
+    "load_posterior": "files.posterior_file",
+    "sequential_abc": "inference.sequential.rounds",
+    "calibration": "diagnostics.calibration",
+    "goodness_of_fit": "diagnostics.fit",
+    "posterior_predictive": "diagnostics.fit",
+    "predictive_check": "diagnostics.fit",
+    "copula_adequacy": "diagnostics.adequacy",
+    "choose_model": "inference.choice",
     "meta_gaussian_fit": "inference.marginal",
 }
 __all__ = list(_HOMES)

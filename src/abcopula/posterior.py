@@ -99,18 +99,25 @@ class Posterior:
         column = self._draws.iloc[:, j].to_numpy()
         return fit_margin(column, self._weights, self._bounds[self.names[j]], column.dtype.kind in "iu")
 
+    def interval(self, level: float = 0.95) -> pd.DataFrame:
+        """Each parameter's `median`, and the `lower` and `upper` ends of its central interval."""
+        tail = (1 - positive(level, "level", 1)) / 2
+        rows = [
+            quantiles(x.to_numpy(dtype=float), self._weights, [0.5, tail, 1 - tail])
+            for _, x in self._draws.items()
+        ]
+        return pd.DataFrame(
+            rows, index=pd.Index(self.names, name="parameter"), columns=["median", "lower", "upper"]
+        )
+
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Mean, sd, median, mode and the central interval (`lower`, `upper`) of each parameter."""
-        tail = (1 - positive(level, "level", 1)) / 2
-        rows = []
-        for name, column in self._draws.items():
-            values = column.to_numpy(dtype=float)
-            mean = self._weights @ values
-            sd = np.sqrt(self._weights @ (values - mean) ** 2)
-            median, lower, upper = quantiles(values, self._weights, [0.5, tail, 1 - tail])
-            rows.append((mean, sd, median, self.margin(str(name)).mode(), lower, upper))
-        columns = ["mean", "sd", "median", "mode", "lower", "upper"]
-        return pd.DataFrame(rows, index=pd.Index(self.names, name="parameter"), columns=columns)
+        frame, values = self.interval(level), self._draws.to_numpy(dtype=float)
+        mean = self._weights @ values
+        frame.insert(0, "mean", mean)
+        frame.insert(1, "sd", np.sqrt(self._weights @ (values - mean) ** 2))
+        frame.insert(3, "mode", [self.margin(j).mode() for j in range(len(self.names))])
+        return frame
 
     def corr(self) -> pd.DataFrame:
         """The weighted Pearson correlations of the draws; NaN for a parameter that does not vary."""

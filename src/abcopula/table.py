@@ -167,11 +167,11 @@ class Table(Simulations):
         return titled_html(repr(self), pd.concat(parts, axis=1))
 
 
-def titled_html(title: str, frame: pd.DataFrame) -> str:
+def titled_html(title: str, frame: pd.DataFrame, digits: int = 4, most_rows: int = 20) -> str:
     """A line of text above a table, both escaped, for display in Jupyter."""
     from html import escape
 
-    body = frame.to_html(float_format="{:.4g}".format, max_rows=20, border=0)
+    body = frame.to_html(float_format=lambda x: f"{x:.{digits}g}", max_rows=most_rows, border=0)
     return f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>{body}</div>'
 
 

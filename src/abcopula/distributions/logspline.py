@@ -98,10 +98,18 @@ def _knots(values: Array, mass: Array, n: float, low: float, high: float) -> Arr
             inside = graded[::side][side * graded[::side] > side * limit]
             sliver = len(inside) > 1 and abs(inside[0] - limit) < abs(inside[1] - inside[0]) / 2
             graded = np.r_[limit, inside[int(sliver) :]][::side]
+    body = np.interp(
+        [0.05, 0.95], np.cumsum(mass), values
+    )  # within it, no dip between modes may go unknotted
     for _ in range(24):
         widths = np.diff(graded)
         beside = np.minimum(np.r_[np.inf, widths[:-1]], np.r_[widths[1:], np.inf])
         wide = widths > 4 * beside
+        wide |= (
+            (widths > max((body[1] - body[0]) / 16, 2 * least))
+            & (graded[:-1] > body[0])
+            & (graded[1:] < body[1])
+        )
         if not wide.any() or len(graded) > 150:
             break
         graded = np.sort(np.r_[graded, (graded[:-1] + widths / 2)[wide]])

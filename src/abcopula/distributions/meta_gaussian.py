@@ -179,9 +179,9 @@ class _ShiftedMass(_Shifted):
 
 
 def _log_density(margin: Any, x: Array) -> Array:
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         if hasattr(margin, "logpdf"):
-            return margin.logpdf(x)
+            return np.where(np.isinf(x), -np.inf, margin.logpdf(x))
         return np.log(margin.pmf(x) if hasattr(margin, "pmf") else margin.pdf(x))
 
 

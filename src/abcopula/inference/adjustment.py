@@ -29,20 +29,20 @@ class Regression:
         kept = eigenvalues > 1e-11
         self.eigenvalues, self.rank = eigenvalues[kept], int(kept.sum())
         whiten = vectors[:, kept] / np.sqrt(self.eigenvalues) / sd[:, None]
-        self._basis, self._origin = centred @ whiten, -centre @ whiten
+        self.basis, self.origin = centred @ whiten, -centre @ whiten
 
     def shift(self, responses: Array, ridge: bool = False) -> Array:
         """The fit at each row less the fit at the observation."""
         centred = responses - self.weights @ responses
-        slopes = (self._basis.T * self.weights) @ centred
+        slopes = (self.basis.T * self.weights) @ centred
         if ridge:
             slopes = slopes * self._ridge_factors(slopes, self.weights @ centred**2)
-        return self._basis @ slopes - self._origin @ slopes
+        return self.basis @ slopes - self.origin @ slopes
 
     def unexplained(self, responses: Array) -> Array:
         """The variance of each response's residuals."""
         centred = responses - self.weights @ responses
-        slopes = (self._basis.T * self.weights) @ centred
+        slopes = (self.basis.T * self.weights) @ centred
         return np.maximum(self.weights @ centred**2 - (slopes**2).sum(axis=0), 1e-300)
 
     def _ridge_factors(self, slopes: Array, variance: Array) -> Array:

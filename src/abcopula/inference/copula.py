@@ -76,7 +76,7 @@ def copula_abc(
         draws, near, gaps = local_run(table, [i], plan.axes([i]), k, adjust, widen=quantile is None)
         name = table.parameter_names[i]
         fitted = fit_margin(draws[:, 0], near.shares, table.bounds[name], name in table.integers)
-        return fitted, neighbours.is_isolated(gaps)
+        return fitted, neighbours.is_isolated(near, gaps)
 
     margins, isolated = zip(*thread_map(margin, plan.parameters, "margins", parallel=len(table) >= 200_000))
     if not neighbours.warn_if_outside(table, plan.pool.observed) and any(isolated):
@@ -208,14 +208,16 @@ def _correlation_matrix(pairs: pd.DataFrame, p: int) -> Repair:
     return nearest_correlation(pairwise, float(np.clip(-np.linalg.eigvalsh(pairwise)[0], 1e-6, 0.05)))
 
 
-def departs_grossly(pairs: pd.DataFrame) -> pd.Series:
-    """Which pairs depart from a Gaussian copula by more than noise, over so many pairs, could explain."""
-    noise = 2 * chdtri(9, 0.001 / max(len(pairs), 1)) / (2 * pairs["size"].clip(lower=1))
-    return pairs["departure"] > np.maximum(noise, GROSS_DEPARTURE)
+def departure_limits(pairs: pd.DataFrame) -> pd.Series:
+    """The departure at which each pair is a misfit: gross, and more than noise over so many pairs."""
+    noise = chdtri(9, 0.001 / max(len(pairs), 1)) / pairs["size"].clip(lower=1)
+    return noise.clip(lower=GROSS_DEPARTURE)
 
 
 def _warn_of_misfit(pairs: pd.DataFrame, repair: Repair) -> None:
-    worst = pairs[departs_grossly(pairs)].sort_values("departure", ascending=False, kind="stable")
+    worst = pairs[pairs["departure"] > departure_limits(pairs)].sort_values(
+        "departure", ascending=False, kind="stable"
+    )
     if len(worst):
         warn(
             "a Gaussian copula does not fit the dependence of "

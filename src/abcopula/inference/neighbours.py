@@ -72,7 +72,7 @@ def squared_distances(columns: Sequence[Array], centres: Iterable[float], factor
                 part += np.square(gap, out=gap)
 
     starts = range(0, len(total), _SLAB)
-    if len(terms) > 8:
+    if len(terms) > 8 and len(starts) > 1:
         thread_map(add_slab, starts, "measuring distances")
     else:
         for start in starts:
@@ -103,13 +103,18 @@ def per_summary(table: Simulations, statistic: str) -> Array:
     return table.remember(statistic, compute)
 
 
-def distances_to(table: Simulations, observed: Array, scale: str | None) -> tuple[Array, Array]:
-    """Every row's squared distance over all summaries, and the factor that scaled each summary."""
+def scale_factors(table: Simulations, scale: str | None) -> Array:
+    """What each summary is multiplied by; zero for a constant one."""
     low, high = per_summary(table, "range").T
-    factors = reciprocal(np.where(low < high, 1.0 if scale is None else per_summary(table, scale), 0))
-    blocks = table.summary_blocks()
-    parts = (squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in blocks)
-    return sum(parts, start=next(parts)), factors
+    return reciprocal(np.where(low < high, 1.0 if scale is None else per_summary(table, scale), 0))
+
+
+def distances_to(table: Simulations, observed: Array, factors: Array) -> Array:
+    """Every row's squared distance over all summaries."""
+    parts = (
+        squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in table.summary_blocks()
+    )
+    return sum(parts, start=next(parts))
 
 
 def warn_if_outside(table: Simulations, observed: Array) -> bool:
@@ -130,13 +135,19 @@ def warn_if_outside(table: Simulations, observed: Array) -> bool:
     return bool(len(outside))
 
 
-def is_isolated(gaps: Array) -> bool:
-    """Whether the accepted rows, with these scaled offsets from the observation, all lie well to one side."""
-    if len(gaps) < 30 or gaps.size == 0:
+def is_isolated(near: Neighbours, gaps: Array) -> bool:
+    """Whether the observation is much farther from its nearest rows than they are from their own neighbours."""
+    if len(gaps) < 30 or near.squared.min() == 0:
         return False
-    gaps = np.clip(gaps, -1e100, 1e100)
-    along = gaps @ gaps.mean(axis=0)
-    return bool(along.min() > 0.75 * np.ptp(along) > 0)
+    closest = np.clip(gaps[_closest(near.squared, 1000)], -1e100, 1e100)
+    apart = [np.unique(np.square(closest - row).sum(axis=1)) for row in closest[:5]]
+    spacing = np.median([squares[min(10, len(squares) - 1)] for squares in apart])
+    return bool(near.squared.min() > 16 * spacing > 0)
+
+
+def _closest(squared: Array, k: int) -> Array:
+    rows = nearest(squared, min(k, len(squared))).rows
+    return rows[np.argsort(squared[rows], kind="stable")[:k]]
 
 
 def warn_of_isolation(summaries: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from abcopula.inference import neighbours
 from abcopula.inference.adjustment import ADJUSTMENTS, adjust_draws
+from abcopula.inference.queries import QueriedTable
 from abcopula.posterior import Posterior
 from abcopula.support.arrays import Array
 from abcopula.support.checks import fits_in_memory, number, one_of, warn
@@ -53,8 +54,10 @@ def rejection(
     one_of(adjust, "adjust", ADJUSTMENTS)
     one_of(scale, "scale", SCALES)
     target = table.observation(observed)
-    squared, factors = neighbours.distances_to(table, target, scale)
-    near = accept(squared, quantile, tolerance)
+    factors, near = neighbours.scale_factors(table, scale), None
+    if isinstance(table, QueriedTable) and tolerance is None:
+        near = table.nearest(target, factors, _rows_to_keep(quantile, len(table)))
+    near = near or accept(neighbours.distances_to(table, target, factors), quantile, tolerance)
     if tolerance == 0 and (target != neighbours.per_summary(table, "range")[:, 0])[factors == 0].any():
         raise ValueError("no simulation was accepted: a constant summary differs from the observed one")
 
@@ -62,7 +65,7 @@ def rejection(
     fits_in_memory(32 * len(near.rows) * n_columns, f"keeping {len(near.rows):,} rows", "Lower quantile.")
     theta, stats = table.rows(near.rows)
     gaps = (stats - target) * factors
-    if not neighbours.warn_if_outside(table, target) and neighbours.is_isolated(gaps):
+    if not neighbours.warn_if_outside(table, target) and neighbours.is_isolated(near, gaps):
         farthest = np.argsort(-np.abs(gaps.mean(axis=0)), kind="stable")
         neighbours.warn_of_isolation([table.summary_names[j] for j in farthest])
 
@@ -87,12 +90,14 @@ def rejection(
     return Posterior(draws, weights, method=method, bounds=table.bounds, settings=settings)
 
 
+def _rows_to_keep(quantile: float | None, n: int) -> int:
+    return neighbours.rows_to_keep(0.01 if quantile is None else quantile, n)
+
+
 def accept(squared: Array, quantile: float | None, tolerance: float | None) -> neighbours.Neighbours:
     """The rows that a quantile or a tolerance lets through."""
     if tolerance is None:
-        return neighbours.nearest(
-            squared, neighbours.rows_to_keep(0.01 if quantile is None else quantile, len(squared))
-        )
+        return neighbours.nearest(squared, _rows_to_keep(quantile, len(squared)))
     if quantile is not None:
         raise ValueError("give quantile or tolerance, not both")
     rows = np.flatnonzero(squared <= number(tolerance, "tolerance", 0) ** 2 * (1 + neighbours.TIE))

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from threading import current_thread
 from typing import Any, TypeVar
 
 from abcopula.support.progress import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_WORKER = "abcopula"
 
 
 @cache
@@ -38,8 +40,10 @@ def thread_map(
 ) -> list[Result]:
     """`function` of each item, in order. Pass `parallel=False` for work too small to repay threads."""
     todo = list(items)
+    if current_thread().name.startswith(_WORKER):  # the cores are already busy with the outer loop
+        return [function(item) for item in todo]
     results = []
-    pool = ThreadPoolExecutor(n_cores() if parallel else 1)
+    pool = ThreadPoolExecutor(n_cores(), _WORKER)
     try:
         with serial_blas(), progress(len(todo), label) as advance:
             for result in (pool.map if parallel and len(todo) > 1 else map)(function, todo):

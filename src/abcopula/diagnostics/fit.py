@@ -1,0 +1,187 @@
+"""Could this model have made these data?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from abcopula.diagnostics.verdict import SIGNIFICANCE, Check
+from abcopula.inference.rejection import checked_table
+from abcopula.posterior import Posterior
+from abcopula.simulation.batches import Run
+from abcopula.simulation.model import Model
+from abcopula.simulation.simulate import checked_model, seed_for, simulate_rows
+from abcopula.support.arrays import Array, mid_ranks
+from abcopula.support.checks import count, listing, position
+from abcopula.support.threads import serial_blas, thread_map
+from abcopula.table import Table
+
+_REFERENCE_ROWS = 20_000
+_NEIGHBOURS = 5
+_FAR = 1e3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GoodnessOfFit(Check):
+    """The result of `goodness_of_fit` or `predictive_check`."""
+
+    p_value: float
+    """The share of the model's own simulations that look at least as odd as the observation."""
+    scores: pd.DataFrame
+    """For each summary, in sds: how unusual it is `alone`, and `given the others`."""
+    limits: pd.Series
+    """The size of each kind of score that simulations rarely exceed in any summary."""
+    clashing: list[str]
+    """The summaries to blame, worst first. Empty if the check passes."""
+    n_tests: int
+
+    @property
+    def passed(self) -> bool:
+        return self.p_value > SIGNIFICANCE
+
+    @property
+    def verdict(self) -> str:
+        if not self.passed:
+            return f"The model does not make data like these (p = {self.p_value:.2g}). They clash in {listing(self.clashing, 6)}."
+        if self.n_tests < 2 / SIGNIFICANCE:
+            return f"Too few simulations to reject any model (p = {self.p_value:.2g})."
+        return f"The model could have made these data (p = {self.p_value:.2g})."
+
+    def summary(self) -> pd.DataFrame:
+        return self.scores.loc[
+            (self.scores.abs() / self.limits).max(axis=1).sort_values(ascending=False, kind="stable").index
+        ]
+
+
+def goodness_of_fit(
+    table: Table, observed: Any, seed: int | None = 0, *, n_tests: int = 1999
+) -> GoodnessOfFit:
+    """Compare the observation with the table's own rows.
+
+    Oddness is measured in four ways: the most extreme summary; the summary least expected given the
+    others; all of them together; and the distance to the nearest simulations. `n_tests` held-out
+    rows are measured likewise, and the p-value ranks the observation among them, so it needs no
+    assumption about the summaries' distribution.
+
+    Examples
+    --------
+    >>> from abcopula import simulate
+    >>> from abcopula.examples import twisted_normal
+    >>> table = simulate(twisted_normal.model(4), 20_000, seed=1)
+    >>> goodness_of_fit(table, [10, 0, 0, 9]).clashing
+    ['s4']
+    """
+    checked_table(table, Table)
+    target, n_tests = table.observation(observed), min(count(n_tests, "n_tests", 19, 10**5), len(table) // 2)
+    if n_tests < 19:
+        raise ValueError(f"too few rows: a p-value needs 38 simulations, and the table has {len(table)}")
+    rows = np.random.default_rng(seed).choice(
+        len(table), min(len(table), n_tests + _REFERENCE_ROWS), replace=False
+    )
+    values = np.vstack(
+        [target, table.rows(rows)[1]]
+    )  # the observation, the held-out rows, then the reference
+    with serial_blas():
+        scores = np.array([_extended_scores(column, column[n_tests + 1 :]) for column in values.T]).T
+        tested, reference = scores[: n_tests + 1], scores[n_tests + 1 :]
+        given_others = _conditional_scores(tested, reference)
+        overall, isolation, offsets = _distances(tested, reference)
+    largest = np.abs([tested, given_others]).max(axis=2)
+    # Rounding lets discrete data tie exactly, whatever the last digits of the arithmetic.
+    tails = np.array([1 - mid_ranks(np.round(x, 6)) for x in (*largest, overall, isolation)])
+    # The least tail probability decides, and the others break its ties.
+    oddness = np.round(-np.log(tails.min(axis=0)) - 1e-3 * np.log(tails).sum(axis=0), 9)
+    p_value = float(np.mean(oddness >= oddness[0]))
+
+    kinds, names = ["alone", "given the others"], pd.Index(table.summary_names, name="summary")
+    frame = pd.DataFrame(np.column_stack([tested[0], given_others[0]]), names, kinds)
+    limits = pd.Series(np.maximum(np.quantile(largest[:, 1:], 1 - SIGNIFICANCE / 2, axis=1), 1), kinds)
+    blame = frame.abs() / limits
+    # One wild summary makes its relatives look wrong too, so those that are odd alone come first.
+    suspects = next((blame[kind] for kind in kinds if blame[kind].max() > 1), None)
+    if suspects is None:
+        suspects = pd.Series(np.abs(offsets) / (0.6 * np.abs(offsets).max() + 1e-300), names)
+    clashing = suspects[suspects > 1].sort_values(ascending=False, kind="stable").index.tolist()
+    return GoodnessOfFit(p_value, frame, limits, clashing if p_value <= SIGNIFICANCE else [], n_tests)
+
+
+def _extended_scores(values: Array, reference: Array) -> Array:
+    """Normal scores against the reference, which go on growing beyond its range."""
+    levels, counts = np.unique(reference, return_counts=True)
+    if len(levels) == 1:
+        return _FAR * np.sign(values - levels[0])
+    scores = ndtri((np.cumsum(counts) - counts / 2) / len(reference))
+    beyond = (values - np.clip(values, levels[0], levels[-1])) * np.ptp(scores) / np.ptp(levels)
+    return np.interp(values, levels, scores) + np.clip(beyond, -_FAR, _FAR)
+
+
+def _precision(reference: Array) -> Array:
+    covariance = np.atleast_2d(np.cov(reference.T))
+    # The ridge matters only when the columns are nearly as many as the rows, or repeat one another.
+    return np.linalg.inv(
+        covariance + np.eye(len(covariance)) * max(1e-6, (len(covariance) / len(reference)) ** 2)
+    )
+
+
+def _conditional_scores(tested: Array, reference: Array) -> Array:
+    """Each summary's standardised residual from a regression on all the others and their squares."""
+    q = tested.shape[1]
+    x, fitted = (
+        np.hstack([z, np.minimum(z**2, 25) * (q < len(reference) / 20)]) for z in (tested, reference)
+    )
+    precision = _precision(fitted)
+    pull = (x - fitted.mean(axis=0)) @ precision
+    # A summary and its own square are left out together: this inverts their block of the precision.
+    a, b, c = np.diag(precision)[:q], np.diag(precision, q), np.diag(precision)[q:]
+    return (c * pull[:, :q] - b * pull[:, q:]) / np.sqrt(c * (a * c - b * b))
+
+
+def _distances(tested: Array, reference: Array) -> tuple[Array, Array, Array]:
+    """Squared Mahalanobis lengths, squared distances to the nearest rows, and the observation's offset from those."""
+    whiten = np.linalg.cholesky(_precision(reference))
+    x, others = tested @ whiten, reference @ whiten
+    norms = np.square(others).sum(axis=1)
+
+    def isolation(part: Array) -> Array:
+        nearest = np.partition(norms - 2 * part @ others.T, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+        return nearest.mean(axis=1) + np.square(part).sum(axis=1)
+
+    closest = np.argsort(norms - 2 * others @ x[0], kind="stable")[:_NEIGHBOURS]
+    offsets = np.sqrt(np.square(tested[0] - reference[closest]).mean(axis=0))
+    return (
+        np.square(x).sum(axis=1),
+        np.concatenate(thread_map(isolation, np.array_split(x, 1 + len(x) // 64))),
+        offsets,
+    )
+
+
+def posterior_predictive(
+    model: Model, posterior: Posterior, n: int = 2000, seed: int | None = 0, *, n_jobs: int | None = None
+) -> Table:
+    """A table of `n` fresh simulations, with parameters from the posterior in place of the prior."""
+    run_seed, names = seed_for(seed), checked_model(model).names
+    columns = [position(name, posterior.names, "parameter in the posterior") for name in names]
+    given = posterior.sample(n, run_seed).to_numpy(dtype=float)[:, columns]
+    theta, stats, summary_names = simulate_rows(
+        Run(model, run_seed, stream=1, given=given), len(given), n_jobs
+    )
+    return Table.adopt(theta, stats, names, summary_names, model.prior.bounds)
+
+
+def predictive_check(
+    model: Model,
+    posterior: Posterior,
+    observed: Any,
+    n: int = 2000,
+    seed: int | None = 0,
+    *,
+    n_jobs: int | None = None,
+) -> GoodnessOfFit:
+    """`goodness_of_fit` against simulations from the posterior.
+
+    The data have been used twice, so the check is lenient on summaries that were fitted. It is
+    sharpest when `model` returns others, which the fit never saw.
+    """
+    return goodness_of_fit(posterior_predictive(model, posterior, n, seed, n_jobs=n_jobs), observed, seed)

@@ -1,0 +1,109 @@
+"""A store's simulations as a table that stays on disk."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from abcopula.files.store import Part, Store
+from abcopula.support.arrays import Array, is_whole
+from abcopula.support.atomic import PathLike
+from abcopula.support.bounds import bounds_by_name
+from abcopula.support.checks import fits_in_memory, warn
+from abcopula.support.threads import thread_map
+from abcopula.table import Simulations, Table, finite_rows, report_failures
+
+_BLOCK_BYTES = 2**27
+
+
+class StoredTable(Simulations):
+    """Simulations on disk. `rejection` streams over them, holding a few numbers for each row."""
+
+    def __init__(self, store: Store, n: int | None = None) -> None:
+        if store.header is None:
+            raise ValueError(f"{store.folder} holds no stored simulations")
+        self._store, self._run, self._memo = store, store.header["run"], {}
+        self.provenance = store.header["provenance"] | {"seed": self._run["seed"]}
+        self.parameter_names, self.summary_names = (
+            tuple(self._run["parameters"]),
+            tuple(self._run["summaries"]),
+        )
+        self._bounds = bounds_by_name(self._run["bounds"], self.parameter_names)
+        self.summary_dtype = np.dtype(self._run["dtype"])
+        store.parts.sort()
+        self._n = store.parts[-1].stop if n is None else n
+        self._parts = [part for part in store.parts if part.start < self._n]
+        if n is None and (gaps := store.missing(self._n)):
+            warn(
+                f"{store.folder} lacks {sum(b - a for a, b in gaps):,} rows of an unfinished run; simulate resumes it"
+            )
+
+    @cached_property
+    def _survey(self) -> tuple[list[Array], Array, frozenset[str], int]:
+        """One pass over the files: the usable rows of each, where they start, the integers, and the failures."""
+        fits_in_memory(40 * self._n, f"a distance for each of {self._n:,} rows", "Use a shorter table.")
+
+        def look(part: Part) -> tuple[Array, list[bool]]:
+            values = self._store.read(part)[: self._n - part.start]
+            usable = finite_rows(values)
+            return usable, [
+                not usable.any() or is_whole(x[usable]) for x in values.T[: len(self.parameter_names)]
+            ]
+
+        usable, whole = zip(*thread_map(look, self._parts, "reading"))
+        edges = np.cumsum([0, *map(np.count_nonzero, usable)])
+        integers = frozenset(np.array(self.parameter_names)[np.all(whole, axis=0)].tolist())
+        return list(usable), edges, integers, report_failures(sum(map(len, usable)), int(edges[-1]))
+
+    @property
+    def integers(self) -> frozenset[str]:  # type: ignore[override]
+        return self._survey[2]
+
+    @property
+    def n_failed(self) -> int:  # type: ignore[override]
+        return self._survey[3]
+
+    def __len__(self) -> int:
+        return int(self._survey[1][-1])
+
+    def _usable(self, i: int, columns: Sequence[int] | None = None) -> Array:
+        usable = self._survey[0][i]
+        values = self._store.read(self._parts[i], columns)[: len(usable)]
+        return values if usable.all() else values[usable]
+
+    def summary_blocks(self) -> Iterator[tuple[int, Array]]:
+        p, q, edges = len(self.parameter_names), len(self.summary_names), self._survey[1]
+        step = max(1, _BLOCK_BYTES // (len(self) * self.summary_dtype.itemsize))
+
+        def fill(block: Array, first: int, i: int) -> None:
+            block[edges[i] : edges[i + 1]] = self._usable(i, range(p + first, p + first + block.shape[1]))
+
+        for first in range(0, q, step):
+            block = np.empty((len(self), min(step, q - first)), self.summary_dtype, order="F")
+            thread_map(partial(fill, block, first), range(len(self._parts)), "reading")
+            yield first, block
+
+    def rows(self, which: Array) -> tuple[Array, Array]:
+        edges = self._survey[1]
+        wanted = {
+            i: rows - edges[i]
+            for i, rows in enumerate(np.split(which, np.searchsorted(which, edges[1:-1])))
+            if len(rows)
+        }
+        values = np.concatenate(thread_map(lambda i: self._usable(i)[wanted[i]], wanted, "reading"))
+        return values[:, : len(self.parameter_names)], values[:, len(self.parameter_names) :]
+
+    def load(self) -> Table:
+        """The whole table, in memory."""
+        return Table.adopt(
+            *self._store.read_rows(self._n), self.parameter_names, self.summary_names, self._bounds
+        )
+
+    def __repr__(self) -> str:
+        n_rows = sum(min(part.stop, self._n) - part.start for part in self._parts)
+        return f"StoredTable: {n_rows:,} simulations in {self._store.folder}"
+
+
+def open_table(folder: PathLike) -> StoredTable:
+    """The simulations that `simulate(..., store=folder)` wrote, left on disk."""
+    return StoredTable(Store(folder))

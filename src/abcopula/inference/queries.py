@@ -1,0 +1,63 @@
+"""A table that knows which observations it will be asked about, and searches for them all in one pass."""
+
+import numpy as np
+
+from abcopula.inference.neighbours import TIE, Neighbours, nearest, squared_distances
+from abcopula.support.arrays import Array, thinned
+from abcopula.support.threads import thread_map
+from abcopula.table import Table
+
+_SLAB = 2048
+
+
+class QueriedTable(Table):
+    """The rows of a table that are left once the `queries` are held out."""
+
+    queries: Array
+
+    @classmethod
+    def holding_out(cls, table: Table, rows: Array) -> "QueriedTable":
+        """`table` without these rows, whose summaries become the queries."""
+        kept = np.ones(len(table), dtype=bool)
+        kept[rows] = False
+        theta, stats = table.rows(np.flatnonzero(kept))
+        rest = cls.adopt(theta, stats, table.parameter_names, table.summary_names, table.bounds)
+        rest.queries = table.stats[rows].astype(float)
+        return rest
+
+    def nearest(self, observed: Array, factors: Array, k: int) -> Neighbours | None:
+        """Exactly what the plain search finds, or None where the shared pass cannot prove it."""
+        matches = np.flatnonzero((self.queries == observed).all(axis=1))
+        if len(matches) == 0 or len(self) < max(20 * k, 2**16):
+            return None
+        masks, limits = self.remember((factors.tobytes(), k), lambda: self._candidates(factors, k))
+        rows = np.flatnonzero(np.unpackbits(masks[matches[0]], count=len(self)).view(bool))
+        squared = squared_distances(list(self.stats.T.take(rows, axis=1)), observed, factors)
+        if np.count_nonzero(squared <= limits[matches[0]]) < k:
+            return None
+        near = nearest(squared, k)
+        return near._replace(rows=rows[near.rows])
+
+    def _candidates(self, factors: Array, k: int) -> tuple[Array, Array]:
+        """For each query, a generous cut-off and a bit mask of the rows that may be within it."""
+        centre = np.median(self.queries, axis=0)
+        queries = (self.queries - centre) * factors
+        norms = np.square(queries).sum(axis=1)
+        weights = np.column_stack([-2 * queries, np.ones(len(queries))])
+
+        def lower_bounds(rows: Array | slice) -> Array:
+            """Squared distances less the queries' norms, by one matrix product, erring on the low side."""
+            x = np.clip((self.stats[rows] - centre) * factors, -1e100, 1e100)
+            return weights @ np.column_stack([x, np.einsum("ij,ij->i", x, x) * (1 - 1e-9)]).T
+
+        sample = thinned(len(self), min(200 * len(self) // k, 50_000))
+        place = int(1.25 * k * len(sample) / len(self)) + 3
+        limits = np.maximum(np.partition(lower_bounds(sample), place, axis=1)[:, place] + norms, 0) * (
+            1 + 1e-6
+        )
+        cuts = (limits * (1 + 4 * TIE) - norms * (1 - 1e-9))[:, None]
+        masks = thread_map(
+            lambda start: np.packbits(lower_bounds(slice(start, start + _SLAB)) <= cuts, axis=1),
+            range(0, len(self), _SLAB),
+        )
+        return np.hstack(masks), limits

@@ -1,0 +1,29 @@
+"""Plots. Each takes values, and returns the Axes or Figure that it drew."""
+
+from abcopula.plots.checks import adequacy, calibration, fit, ranks
+from abcopula.plots.densities import contours, curve
+from abcopula.plots.posteriors import forest, margins, pair, pairs
+from abcopula.plots.structure import correlations, informative
+from abcopula.plots.style import COLOURS, EXACT, GREY, label, panels, shared_legend, use_style
+
+__all__ = [
+    "COLOURS",
+    "EXACT",
+    "GREY",
+    "adequacy",
+    "calibration",
+    "contours",
+    "correlations",
+    "curve",
+    "fit",
+    "forest",
+    "informative",
+    "label",
+    "margins",
+    "pair",
+    "pairs",
+    "panels",
+    "ranks",
+    "shared_legend",
+    "use_style",
+]

@@ -1,0 +1,101 @@
+"""The diagnostics' plots."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from abcopula.diagnostics.adequacy import Adequacy
+from abcopula.diagnostics.calibration import Calibration
+from abcopula.diagnostics.fit import GoodnessOfFit
+from abcopula.diagnostics.uniformity import GRID
+from abcopula.plots.style import COLOURS, EXACT, axes_or_new, label, panels, shared_legend
+
+_BAND = "0.88"
+
+
+def _styles(check: Calibration) -> list[dict[str, object]]:
+    """A colour for each parameter when there are few; otherwise one for those that pass and one for the rest."""
+    names = list(check.ranks.columns)
+    if len(names) <= len(COLOURS):
+        return [{"color": colour, "label": label(name)} for name, colour in zip(names, COLOURS)]
+    failing, passing = {"color": COLOURS[1], "label": "fails"}, {"color": COLOURS[0], "label": "passes"}
+    return [
+        (failing if name in check.faults else passing) | {"alpha": 0.6, "linewidth": 0.7} for name in names
+    ]
+
+
+def ranks(check: Calibration, ax: Axes | None = None) -> Axes:
+    """Each parameter's share of ranks below each level, less that level. A right posterior stays in the band."""
+    ax, (low, high) = axes_or_new(ax), check.band()
+    x = np.r_[0, GRID, 1]
+    ax.fill_between(x, np.pad(low - GRID, 1), np.pad(high - GRID, 1), color=_BAND, linewidth=0)
+    for (_, values), style in zip(check.ranks.items(), _styles(check)):
+        ax.plot(x, np.pad(np.searchsorted(np.sort(values), GRID) / len(values) - GRID, 1), **style)  # type: ignore[arg-type]
+    ax.set(xlabel="rank of the truth", ylabel="excess share below")
+    return ax
+
+
+def calibration(check: Calibration) -> Figure:
+    """Ranks with their simultaneous band, coverage at every level, and sharpness beside coverage."""
+    figure, (left, middle, right) = panels(3)
+    ranks(check, left)
+    levels = np.linspace(0.05, 1, 20)
+    coverage = np.array([check.coverage(level) for level in levels])
+    for covered, contraction, at_90, style in zip(
+        coverage.T, check.contraction, check.coverage(0.9), _styles(check)
+    ):
+        middle.plot(levels, covered, **style)
+        right.plot(contraction, at_90, "o", **style | {"label": None})
+    middle.plot([0, 1], [0, 1], label="ideal", **EXACT)
+    middle.set(xlabel="level of the interval", ylabel="coverage")
+    right.axhline(0.9, **EXACT)
+    right.set(
+        xlabel="contraction from the prior",
+        ylabel="coverage of 90%",
+        xlim=(min(0, check.contraction.min()) - 0.05, 1.05),
+    )
+    right.set_ylim(min(0.7, check.coverage(0.9).min() - 0.05), 1.01)
+    shared_legend(figure, 7)
+    return figure
+
+
+def fit(check: GoodnessOfFit, most: int = 12) -> Figure:
+    """The oddest summaries, alone and given the others, against the band that holds nearly all simulations."""
+    scores = check.summary().head(most)
+    figure, axes = panels(2, height=1 + 0.22 * len(scores), sharey=True)
+    for ax, (kind, values) in zip(axes, scores.items()):
+        limit = check.limits[kind]
+        shown, rows = values.clip(-3 * limit, 3 * limit), np.arange(len(values))
+        ax.axvspan(-limit, limit, color=_BAND, linewidth=0)
+        for outside, marker, colour in ((False, "o", COLOURS[0]), (True, "X", COLOURS[1])):
+            these = ((values.abs() > limit) == outside).to_numpy()
+            ax.plot(shown[these], rows[these], marker, color=colour, markersize=6)
+        for row in rows[shown != values]:
+            ax.annotate(
+                f"{values.iloc[row]:.0f}",
+                (shown.iloc[row], row),
+                (-6 * np.sign(values.iloc[row]), 0),
+                textcoords="offset points",
+                va="center",
+                ha="right" if values.iloc[row] > 0 else "left",
+            )
+        reach = 1.15 * max(limit, shown.abs().max())
+        ax.set(xlabel=f"sds from expected, {kind}", xlim=(-reach, reach), ylim=(len(rows) - 0.5, -0.5))
+    axes[0].set_yticks(range(len(scores)), map(label, scores.index))
+    return figure
+
+
+def adequacy(check: Adequacy, ax: Axes | None = None, most: int = 10) -> Axes:
+    """The pairs that depart most from a Gaussian copula, against the limit."""
+    worst = check.pairs.head(most)
+    ax, rows = axes_or_new(ax, 1.1 + 0.22 * len(worst)), np.arange(len(worst))
+    ax.barh(
+        rows,
+        worst["departure"],
+        0.6,
+        color=[COLOURS[int(bad)] for bad in worst["departure"] > worst["limit"]],
+    )
+    ax.vlines(worst["limit"], rows - 0.5, rows + 0.5, label="limit", **EXACT)
+    ax.set_yticks(rows, [f"{label(first)}, {label(second)}" for first, second in worst.index])
+    ax.set(xlabel="departure, in nats (dashes: the limit)", ylim=(len(rows) - 0.5, -0.5))
+    return ax

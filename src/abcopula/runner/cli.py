@@ -1,0 +1,200 @@
+"""The `abcopula` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from abcopula.runner import parameters
+from abcopula.runner.project import Project
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_notebooks = click.argument("notebooks", nargs=-1, metavar="[NOTEBOOK]...")
+_jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1), help="Most notebooks at once. [default: one a core]"
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except (ValueError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt as stop:
+            click.echo(f"\nInterrupted {stop}. Earlier outputs and figures are untouched.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="abcopula")
+def main() -> None:
+    """Run, sweep and check the abcopula notebooks.
+
+    A NOTEBOOK is a path, a name such as 01_socks, or a part of one such as 01 or socks.
+    """
+
+
+@main.command("list")
+@_notebooks
+def list_notebooks(notebooks: tuple[str, ...]) -> None:
+    """Show the notebooks and their parameters."""
+    for path in Project.find().notebooks(notebooks):
+        click.echo(path.stem)
+        for name, (default, comment) in parameters.declared(path).items():
+            click.echo(f"  {f'{name} = {default!r}':<36} {comment}".rstrip())
+
+
+@main.command()
+@_notebooks
+@click.option(
+    "-p",
+    "--parameter",
+    "given",
+    type=(str, str),
+    multiple=True,
+    metavar="NAME VALUE",
+    help="Set a parameter.",
+)
+@click.option("--out", type=_FOLDER, help="Where to write. [default with -p: output]")
+@click.option(
+    "--list", "listing", is_flag=True, help="Show the notebooks and their parameters, and run nothing."
+)
+@_jobs
+@click.pass_context
+def run(
+    ctx: click.Context,
+    notebooks: tuple[str, ...],
+    given: tuple[tuple[str, str], ...],
+    out: Path | None,
+    listing: bool,
+    jobs: int | None,
+) -> None:
+    """Run notebooks, by default all of them.
+
+    With neither -p nor --out, this updates the committed notebooks and figures.
+    """
+    if listing:
+        ctx.invoke(list_notebooks, notebooks=notebooks)
+        return
+    project = Project.find()
+    known = {path: parameters.declared(path) for path in project.notebooks(notebooks)}
+    parameters.refuse_unknown(dict(given), list({name: None for names in known.values() for name in names}))
+    values = {
+        path: {name: parameters.like(names[name].default, value) for name, value in given if name in names}
+        for path, names in known.items()
+    }
+    committed = project.root and all(path.parent == project.notebook_folder for path in known)
+    folder = None if committed and not given and out is None else project.output_folder(out or Path("output"))
+    if any(path.parent == folder for path in known):
+        raise ValueError(f"the run would overwrite its own notebook in {folder}; pick another --out")
+
+    from abcopula.runner import execute, publish
+    from abcopula.support.atomic import write_bytes
+
+    def finish(done: execute.Finished) -> None:
+        if folder is None:
+            publish.publish_in_place(done, project.checkout)
+            write_bytes(project.checkout / publish.GALLERY, publish.gallery(project))
+        else:
+            publish.publish_to(done, folder)
+            for warning in _warnings(done.notebook):
+                click.echo(f"{done.job.label}: {warning}", err=True)
+
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    _exit_on(execute.run_jobs([execute.Job(path, values[path], path.stem) for path in known], finish, jobs))
+    click.echo(f"Results are in {folder}" if folder else "The notebooks and figures are up to date.")
+
+
+@main.command()
+@click.argument("notebook")
+@click.argument("grid", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--out", type=_FOLDER, required=True, help="Gets a folder for each run, and results.csv.")
+@_jobs
+def sweep(notebook: str, grid: Path, out: Path, jobs: int | None) -> None:
+    """Run a notebook over a YAML grid of parameters, skipping runs that are done."""
+    from abcopula.runner import sweep as sweeps
+
+    project = Project.find()
+    (path,) = project.notebooks((notebook,))
+    runs = sweeps.read_grid(grid, path)
+    n_skipped, failures = sweeps.sweep(path, runs, project.output_folder(out), jobs)
+    click.echo(
+        f"{len(runs)} runs: {n_skipped} already done, {len(failures)} failed. Results are in {out / 'results.csv'}"
+    )
+    _exit_on(failures)
+
+
+@main.command()
+@_notebooks
+@_jobs
+def check(notebooks: tuple[str, ...], jobs: int | None) -> None:
+    """Run notebooks again, and fail if any output or figure differs from the stored one."""
+    from abcopula.runner.regression import regressions
+
+    project = Project.find()
+    if problems := regressions(project, project.notebooks(notebooks), jobs):
+        raise click.ClickException(
+            "\n".join([*problems, "If these changes are intended, `make` stores them."])
+        )
+    click.echo("Every output and figure matches the stored one.")
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("options", nargs=-1, type=click.UNPROCESSED)
+def lab(options: tuple[str, ...]) -> None:
+    """Open the notebooks in Jupyter Lab, on localhost. OPTIONS go to Jupyter."""
+    import os
+    import secrets
+    import subprocess
+    import sys
+    from tempfile import TemporaryDirectory
+
+    from abcopula.runner.kernel import kernel_environment
+
+    folder = Project.find().checkout / "notebooks"
+    as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    with TemporaryDirectory() as scratch:
+        # A file of its own overrides any setting that turns the token off, and keeps it out of the process list.
+        settings = Path(scratch, "lab.py")
+        settings.write_text(f"c.IdentityProvider.token = {secrets.token_hex(24)!r}\n")
+        command = [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            f"--config={settings}",
+            "--ip=127.0.0.1",
+            *as_root,
+            *options,
+        ]
+        signal.signal(signal.SIGINT, lambda *_: None)  # Jupyter asks before it stops
+        with subprocess.Popen(command, cwd=folder, env=kernel_environment(Path(scratch))) as server:
+            signal.signal(signal.SIGTERM, lambda *_: server.terminate())
+    sys.exit(server.returncode)
+
+
+@main.command()
+@click.option("--out", type=_FOLDER, default=Path("site"), show_default=True)
+def html(out: Path) -> None:
+    """Render the stored notebooks as a static site."""
+    from abcopula.runner.site import write_site
+
+    project = Project.find()
+    write_site(project.notebooks(), project.output_folder(out))
+    click.echo(f"Open {out / 'index.html'}")
+
+
+def _warnings(notebook: dict[str, Any]) -> list[str]:
+    from abcopula.runner.outputs import all_outputs
+
+    return [output["text"].strip() for output in all_outputs(notebook) if output.get("name") == "stderr"]
+
+
+def _exit_on(failures: dict[str, str]) -> None:
+    if failures:
+        raise click.ClickException(
+            "\n".join(f"{label} failed in {cause}" for label, cause in failures.items())
+        )

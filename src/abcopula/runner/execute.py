@@ -1,0 +1,163 @@
+"""Running notebooks side by side, each in a scratch folder until it has succeeded."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from signal import SIG_IGN, SIGINT, signal
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import psutil
+
+from abcopula.runner import outputs
+from abcopula.runner.kernel import kernel_environment
+from abcopula.support.progress import progress
+from abcopula.support.threads import n_cores
+
+
+class Job(NamedTuple):
+    """A notebook to run, the parameters to give it, and what to call the run."""
+
+    path: Path
+    parameters: dict[str, Any]
+    label: str
+
+
+class Finished(NamedTuple):
+    """A successful run. `files` holds its `figures` and `results` until the callback returns."""
+
+    job: Job
+    notebook: outputs.Notebook
+    files: Path
+
+
+class _Running:
+    """A worker process and its scratch folder."""
+
+    def __init__(self, job: Job, n_cells: int, memory: float) -> None:
+        self.job, self.n_cells, self.memory, self.began = job, n_cells, memory, time.monotonic()
+        self._scratch = TemporaryDirectory(prefix="abc", ignore_cleanup_errors=True)
+        self.folder = Path(self._scratch.name)
+        (self.folder / "job.json").write_text(
+            json.dumps({"notebook": str(job.path), "parameters": job.parameters})
+        )
+        environment = kernel_environment(self.folder) | {outputs.OUTPUT_VARIABLE: str(self.folder / "files")}
+        environment.pop("MPLBACKEND", None)
+        with (self.folder / "cells").open("wb") as cells, (self.folder / "log").open("wb") as log:
+            command = [sys.executable, "-m", "abcopula.runner.worker", str(self.folder)]
+            self.process = psutil.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=cells,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def cells_done(self) -> int:
+        return min((self.folder / "cells").read_bytes().count(b"\n"), self.n_cells)
+
+    def cell_under_way(self) -> int:
+        return max(1, self.cells_done() + 1 - bool(self.job.parameters))
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return [self.process, *self.process.children(recursive=True)]
+        return []
+
+    def memory_used(self) -> int:
+        with suppress(psutil.Error):
+            return sum(process.memory_info().rss for process in self._family())
+        return 0
+
+    def failure(self) -> str:
+        if (self.folder / "failure.txt").exists():
+            return (self.folder / "failure.txt").read_text(encoding="utf-8")
+        log = (self.folder / "log").read_text(errors="replace")
+        died = "DeadKernelError" in log or self.process.returncode < 0
+        cause = "the kernel died; is there enough memory?" if died else log.strip()[-500:]
+        return f"code cell {self.cell_under_way()}: {cause}"
+
+    def close(self) -> None:
+        for process in self._family():
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+        self._scratch.cleanup()
+
+
+def run_jobs(
+    jobs: Sequence[Job], finish: Callable[[Finished], None], n_workers: int | None = None
+) -> dict[str, str]:
+    """Run the jobs, passing each success to `finish`. Returns the cause of each failure, by label."""
+    from tqdm import tqdm
+
+    sizes = {path: _size(path) for path in {job.path for job in jobs}}
+    waiting = sorted(jobs, key=lambda job: -sizes[job.path][2])  # the slowest first, so that all end together
+    running: list[_Running] = []
+    peaks, failures, cells_ended, cells_shown = dict.fromkeys(sizes, 0), {}, 0, 0
+    try:
+        with progress(sum(sizes[job.path][0] for job in jobs), "cells") as advance:
+            while waiting or running:
+                promised = 0.0
+                for run in running:
+                    used = run.memory_used()
+                    peaks[run.job.path] = max(peaks[run.job.path], used)
+                    promised += max(run.memory - used, 0)
+                if waiting and len(running) < (n_workers or n_cores()):
+                    n_cells, memory, _ = sizes[waiting[0].path]
+                    memory = max(memory, peaks[waiting[0].path])
+                    if not running or promised + memory < psutil.virtual_memory().available:
+                        running.append(_Running(waiting.pop(0), n_cells, memory))
+                for run in [run for run in running if run.process.poll() is not None]:
+                    if run.process.returncode:
+                        failures[run.job.label] = run.failure()
+                    else:
+                        notebook = outputs.read(run.folder / "executed.ipynb")
+                        outputs.normalise(notebook)
+                        with _uninterrupted():
+                            finish(Finished(run.job, notebook, run.folder / "files"))
+                    verdict = "FAILED" if run.process.returncode else "ran"
+                    tqdm.write(
+                        f"{run.job.label} {verdict} in {time.monotonic() - run.began:.0f} s", sys.stderr
+                    )
+                    run.close()
+                    running.remove(run)
+                    cells_ended += run.n_cells
+                cells = cells_ended + sum(run.cells_done() for run in running)
+                advance(cells - cells_shown)
+                cells_shown = cells
+                time.sleep(0.2)
+    except KeyboardInterrupt:
+        places = ", ".join(f"{run.job.label} at code cell {run.cell_under_way()}" for run in running)
+        raise KeyboardInterrupt(places) from None
+    finally:
+        with _uninterrupted():
+            for run in running:
+                run.close()
+    return failures
+
+
+def _size(path: Path) -> tuple[int, float, float]:
+    """A notebook's number of code cells, and the memory and seconds that its metadata says to expect."""
+    notebook = json.loads(path.read_bytes())
+    expected = notebook["metadata"].get("abcopula", {})
+    n_cells = sum(cell["cell_type"] == "code" for cell in notebook["cells"])
+    return n_cells, 1e9 * expected.get("memory_gb", 1), expected.get("seconds", 0)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, so that a notebook and its figures change together."""
+    pressed: list[int] = []
+    previous = signal(SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal(SIGINT, previous)
+    if pressed and previous is not SIG_IGN:
+        raise KeyboardInterrupt

@@ -1,0 +1,152 @@
+"""An executed notebook's outputs: made repeatable, searched, and compared."""
+
+import base64
+import difflib
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from abcopula.support.arrays import Array
+from abcopula.support.atomic import write_bytes
+
+OUTPUT_VARIABLE = "ABCOPULA_OUTPUT"
+RESULTS = "application/vnd.abcopula.results+json"
+"""Scrapbook's idea under a type of our own: nbformat only accepts JSON in types that end in `json`."""
+_SHADES = 8  # of 255; a last-digit difference between machines moves antialiased edges by less
+Notebook = dict[str, Any]
+
+
+def read(path: Path) -> Notebook:
+    """A notebook, with each multi-line text joined into one string."""
+    import nbformat
+
+    return nbformat.read(path, as_version=4)
+
+
+def write(notebook: Notebook, path: Path) -> None:
+    """Write a notebook atomically, as Jupyter would."""
+    import nbformat
+
+    write_bytes(path, (nbformat.writes(notebook) + "\n").encode())
+
+
+def normalise(notebook: Notebook) -> None:
+    """Drop all that differs between two runs that did the same thing."""
+    for key in ("papermill", "language_info", "widgets"):
+        notebook["metadata"].pop(key, None)
+    for cell in notebook["cells"]:
+        kept = {
+            key: value
+            for key, value in cell["metadata"].items()
+            if key not in ("papermill", "execution") and value != []
+        }
+        cell["metadata"] = kept
+        if "injected-parameters" in kept.get("tags", ()):
+            cell["id"] = "injected-parameters"
+        merged: list[Any] = []
+        for output in cell.get("outputs", ()):
+            if merged and output["output_type"] == "stream" and merged[-1].get("name") == output["name"]:
+                merged[-1]["text"] += output["text"]
+            elif output.get("data") != {}:  # a finished progress bar is empty
+                merged.append(output)
+        if cell["cell_type"] == "code":
+            cell["outputs"] = merged
+
+
+def all_outputs(notebook: Notebook) -> Iterator[dict[str, Any]]:
+    """Every output, in order."""
+    for cell in notebook["cells"]:
+        yield from cell.get("outputs", ())
+
+
+def figures(notebook: Notebook) -> dict[str, str]:
+    """The caption of each figure, by name."""
+    notes = (output.get("metadata", {}).get("figure") for output in all_outputs(notebook))
+    return {note["name"]: note["caption"] for note in notes if note}
+
+
+def recorded(notebook: Notebook) -> list[dict[str, Any]]:
+    """The rows that the notebook recorded."""
+    return [
+        row
+        for output in all_outputs(notebook)
+        for row in output.get("data", {}).get(RESULTS, {}).get("rows", ())
+    ]
+
+
+def pixels(png: bytes) -> Array:
+    """A PNG as it looks on white: an array of red, green and blue."""
+    picture = Image.open(io.BytesIO(png)).convert("RGBA")
+    return np.asarray(
+        Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture), dtype=np.int16
+    )[..., :3]
+
+
+def pixel_digest(png: bytes) -> str:
+    """A fingerprint of a PNG's pixels, whatever its compression."""
+    return hashlib.sha256(pixels(png).tobytes()).hexdigest()[:16]
+
+
+def picture_change(stored: bytes, fresh: bytes, report: Path | None = None) -> str | None:
+    """How two PNGs differ, if they do. `report` gets both, beside the changed pixels in red."""
+    if stored == fresh:
+        return None
+    try:
+        old, new = pixels(stored), pixels(fresh)
+    except OSError:
+        return "the stored picture cannot be read"
+    height, width = np.maximum(old.shape, new.shape)[:2]
+    resized = old.shape != new.shape
+    old, new = (np.pad(x, ((0, height - x.shape[0]), (0, width - x.shape[1]), (0, 0))) for x in (old, new))
+    gap = np.abs(old - new).max(axis=2)
+    # A faint change is real too when it covers an area.
+    changed = gap > (0 if (gap > 0).mean() > 0.005 else _SHADES)
+    if not (changed.any() or resized):
+        return None
+    if report is not None:
+        marked, buffer = np.where(changed[..., None], [220, 0, 0], 204 + new // 5), io.BytesIO()
+        Image.fromarray(np.hstack([old, new, marked]).astype(np.uint8)).save(buffer, "png")
+        write_bytes(report, buffer.getvalue())
+    return f"{changed.sum():,} pixels changed" + (f"; see {report}" if report else "")
+
+
+def notebook_changes(stored: Notebook, fresh: Notebook, reports: Path | None = None) -> Iterator[str]:
+    """Each way in which the stored outputs differ from fresh ones of the same cells."""
+    cells = (
+        [cell for cell in notebook["cells"] if cell["cell_type"] == "code"] for notebook in (stored, fresh)
+    )
+    for number, (old, new) in enumerate(zip(*cells), 1):
+        if old["execution_count"] is None and old["source"].strip():
+            yield f"code cell {number} was stored unexecuted"
+        elif _text(old) != _text(new):
+            lines = difflib.unified_diff(_text(old), _text(new), "stored", "fresh", lineterm="", n=0)
+            yield f"the output of code cell {number} changed:\n" + "\n".join(
+                f"    {x[:200]}" for x in list(lines)[2:14]
+            )
+        else:
+            for at, (was, now) in enumerate(zip(_pictures(old), _pictures(new)), 1):
+                if change := picture_change(was, now, reports and reports / f"cell-{number}-{at}.png"):
+                    yield f"the picture in code cell {number}: {change}"
+
+
+def _text(cell: dict[str, Any]) -> list[str]:
+    lines = []
+    for output in cell["outputs"]:
+        for kind, content in sorted(
+            output.get("data", {"": output.get("text", output.get("evalue"))}).items()
+        ):
+            shown = content if isinstance(content, str) else json.dumps(content, sort_keys=True)
+            lines += ["[picture]"] if kind == "image/png" else shown.splitlines()
+    return lines
+
+
+def _pictures(cell: dict[str, Any]) -> list[bytes]:
+    return [
+        base64.b64decode(o["data"]["image/png"]) for o in cell["outputs"] if "image/png" in o.get("data", ())
+    ]

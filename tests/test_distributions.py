@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, optimize, stats
+
+import abcopula as ab
+from abcopula.distributions.correlation import shrink_correlations
+
+R = np.array([[1, 0.6, -0.3], [0.6, 1, 0.1], [-0.3, 0.1, 1]])
+SHAPES = [
+    stats.norm(1e6, 1e-3),
+    stats.expon(),
+    stats.uniform(),
+    stats.beta(5, 2),
+    stats.beta(0.5, 0.5),
+    stats.t(3),
+    stats.lognorm(1.5),
+    stats.dweibull(4),
+]
+
+
+@pytest.mark.parametrize("truth", SHAPES, ids=lambda shape: shape.dist.name)
+def test_density_is_close_to_the_truth(truth):
+    fitted = ab.EmpiricalDensity(truth.rvs(10_000, random_state=1), bounds=truth.support())
+    x = truth.ppf((np.arange(20_000) + 0.5) / 20_000)
+    assert np.mean(truth.logpdf(x) - fitted.logpdf(x)) < 0.005
+
+
+@given(st.sampled_from(SHAPES), st.integers(2, 3000), st.booleans(), st.integers(0, 99))
+def test_pdf_cdf_and_ppf_agree(truth, n, bounded, seed):
+    rng = np.random.default_rng(seed)
+    fitted = ab.EmpiricalDensity(
+        truth.rvs(n, random_state=rng), rng.random(n) + 0.1, truth.support() if bounded else None
+    )
+    levels = np.array([0.001, 0.2, 0.5, 0.9, 0.999])
+    x = fitted.ppf(levels)
+    np.testing.assert_allclose(fitted.cdf(x), levels, rtol=1e-4)
+    np.testing.assert_allclose(fitted.cdf(x) + fitted.sf(x), 1, atol=1e-9)
+    grid = fitted.ppf(np.linspace(0.2, 0.9, 20_001))
+    assert integrate.trapezoid(fitted.pdf(grid), grid) == pytest.approx(0.7, rel=0.01)
+    if not bounded:
+        np.testing.assert_allclose(
+            [fitted.cdf(fitted.ppf(1e-30)), fitted.sf(fitted.isf(1e-30))], 1e-30, rtol=1e-3
+        )
+
+
+def test_no_sag_at_a_bound_and_nothing_beyond():
+    fitted = ab.EmpiricalDensity(np.random.default_rng(1).random(10_000), bounds=(0, 1))
+    np.testing.assert_allclose(fitted.pdf([0, 1]), 1, atol=0.08)
+    assert fitted.logpdf([-1e-9, 1.1]).tolist() == [-np.inf] * 2
+    assert fitted.cdf([-1, 0, 1, 2]).tolist() == [0, 0, 1, 1]
+    assert fitted.ppf([0, 1]).tolist() == [0, 1]
+    assert np.isnan([fitted.ppf(1.5), fitted.pdf(np.nan), fitted.cdf(np.nan)]).all()
+
+
+def test_weights_and_rounded_draws():
+    x = np.random.default_rng(1).normal(0, 2, 40_000)
+    fitted = ab.EmpiricalDensity(x, stats.norm.pdf(x, 1) / stats.norm.pdf(x, 0, 2))
+    assert (fitted.mean(), fitted.std()) == pytest.approx((1, 1), abs=0.02)
+    grid = np.linspace(-3, 3, 50)
+    np.testing.assert_allclose(ab.EmpiricalDensity(x.round()).pdf(grid), stats.norm.pdf(grid, 0, 2), rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 1],), "two distinct"),
+        (([1, np.nan],), "finite"),
+        (([1, 2], [1, -1]), "weights"),
+        (([-1, 2], None, (0, None)), "outside"),
+    ],
+)
+def test_bad_draws(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ab.EmpiricalDensity(*arguments)
+
+
+def test_normal_margins_give_the_multivariate_normal():
+    mean, sd = np.array([1, -2, 0]), np.array([2, 0.5, 1])
+    ours = ab.MetaGaussian(R, [stats.norm(m, s) for m, s in zip(mean, sd)])
+    theirs = stats.multivariate_normal(mean, R * np.outer(sd, sd), seed=1)
+    x = mean + sd * np.array([[0.3, -1, 0.2], [12, 12, -12], [-12, 12, 0], [50, 0, 0]])
+    np.testing.assert_allclose(ours.logpdf(x), theirs.logpdf(x), rtol=1e-9)
+    assert ours.cdf(x[0]) == pytest.approx(theirs.cdf(x[0]), abs=1e-4)
+    np.testing.assert_allclose(np.cov(ours.rvs(100_000, 1).T), theirs.cov, atol=0.04)
+
+
+def test_marginal_conditional_and_cdf_follow_from_the_density():
+    joint = ab.MetaGaussian(R, [stats.beta(5, 2), stats.gamma(3, loc=2), stats.t(5)], ["a", "b", "c"])
+    pair, grid = joint.marginal(["a", "b"]), np.linspace(-60, 60, 20_001)
+    line = np.column_stack([np.full_like(grid, 0.7), np.full_like(grid, 4), grid])
+    assert integrate.trapezoid(joint.pdf(line), grid) == pytest.approx(pair.pdf([0.7, 4]), rel=1e-5)
+    assert joint.conditional({0: 0.7}).pdf([4, 1]) == pytest.approx(
+        joint.pdf([0.7, 4, 1]) / stats.beta.pdf(0.7, 5, 2)
+    )
+    assert joint.conditional({0: 0.7}).conditional({"b": 4}).pdf(1) == pytest.approx(
+        joint.pdf([0.7, 4, 1]) / pair.pdf([0.7, 4])
+    )
+    assert pair.cdf([0.7, 4]) == pytest.approx(
+        (pair.rvs(200_000, 1) <= [0.7, 4]).all(axis=1).mean(), abs=0.004
+    )
+    assert joint.logpdf([[1.2, 4, 0], [0.5, 1, 0], [0.5, np.inf, 0]]).tolist() == [-np.inf] * 3
+
+
+def test_discrete_margins():
+    joint = ab.MetaGaussian([[1, 0.7], [0.7, 1]], [stats.norm(), stats.poisson(4)])
+    draws = joint.rvs(400_000, 1)
+    near = draws[np.abs(draws[:, 0] - 1) < 0.05, 1].astype(int)
+    np.testing.assert_allclose(
+        joint.conditional({0: 1}).marginals[0].pmf(np.arange(9)),
+        np.bincount(near)[:9] / len(near),
+        atol=0.015,
+    )
+
+
+@pytest.mark.parametrize(
+    "corr", [[[1, 1], [1, 1]], [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[2, 0], [0, 1]], [[1]]]
+)
+def test_impossible_correlations_are_refused(corr):
+    with pytest.raises(ValueError, match="corr"):
+        ab.MetaGaussian(corr, [stats.norm()] * 2)
+
+
+def test_repair_is_the_nearest_valid_matrix():
+    given = np.array([[1, 0.9, 0.8], [0.9, 1, -0.2], [0.8, -0.2, 1]])
+
+    def distance(flat):
+        unit = flat.reshape(3, 3) / np.linalg.norm(flat.reshape(3, 3), axis=1, keepdims=True)
+        return np.linalg.norm(unit @ unit.T - given)
+
+    repair = ab.nearest_correlation(given)
+    assert repair.distance == pytest.approx(optimize.minimize(distance, np.eye(3).ravel()).fun, abs=1e-4)
+    assert np.linalg.eigvalsh(repair.corr)[0] > 0
+    assert ab.nearest_correlation(R).distance == 0
+
+
+def test_noise_is_shrunk_and_weak_correlations_survive():
+    truth = np.r_[np.zeros(5000), np.full(100, 0.06), 0.6]
+    shrunk = shrink_correlations(
+        truth + np.random.default_rng(1).normal(0, 0.01, len(truth)), np.full(len(truth), 1e4)
+    )
+    assert shrunk[:5000].std() < 0.01 / 5
+    assert shrunk[5000:-1].mean() > 0.05
+    assert shrunk[-1] == pytest.approx(0.6, abs=0.03)

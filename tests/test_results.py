@@ -1,0 +1,94 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import abcopula as ab
+from abcopula import plots
+from abcopula.files.export import write_csv
+
+
+@pytest.fixture(scope="module")
+def table():
+    prior = {"<b>$\\nosuch$": stats.expon(), "n": stats.poisson(4), "=x": stats.norm()}
+    return ab.simulate(ab.Model(prior, lambda theta, rng: rng.normal(theta)), 20_000, seed=1)
+
+
+@pytest.fixture(scope="module", params=["copula", "weighted"])
+def post(request, table):
+    return (
+        ab.copula_abc(table, [1, 4, 0])
+        if request.param == "copula"
+        else ab.rejection(table, [1, 4, 0], 0.05, "linear")
+    )
+
+
+def test_saves_and_loads_whole(tmp_path, post):
+    ab.save_posterior(post, tmp_path / "post.npz")
+    loaded = ab.load_posterior(tmp_path / "post.npz")
+    for view in (ab.Posterior.to_pandas, ab.Posterior.summary, lambda p: p.sample(50, seed=1)):
+        pd.testing.assert_frame_equal(view(loaded), view(post), check_exact=True)
+    for name in ("method", "settings", "informative", "bounds"):
+        assert getattr(loaded, name) == getattr(post, name)
+    for name, frame in post.reports.items():
+        pd.testing.assert_frame_equal(loaded.reports[name], frame)
+    if post.density is not None:
+        np.testing.assert_array_equal(loaded.density.logpdf(post.draws), post.density.logpdf(post.draws))
+
+
+def test_pickles_and_damaged_files_are_refused(tmp_path):
+    np.savez(tmp_path / "pickled.npz", header=np.array({}, dtype=object))
+    (tmp_path / "junk.npz").write_text("junk")
+    for name in ("pickled.npz", "junk.npz"):
+        with pytest.raises(ValueError, match="not a saved posterior"):
+            ab.load_posterior(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_exports_keep_the_weights():
+    post = ab.Posterior(pd.DataFrame({"x": [0.0, 1.0, 5.0]}), [1, 9, 0])
+    assert post.to_pandas()["weight"].tolist() == [0.1, 0.9, 0]
+    assert post.sample(1000, seed=1)["x"].mean() == pytest.approx(0.9)
+    pytest.importorskip("arviz")
+    assert float(post.to_arviz().posterior["x"].mean()) == pytest.approx(0.9)
+
+
+def test_names_stay_text(tmp_path, table, post):
+    assert "<b>" not in table._repr_html_() + post._repr_html_()
+    write_csv(post.summary(), tmp_path / "a.csv")
+    write_csv(post.to_pandas(), tmp_path / "b.csv")
+    assert "\n'=x," in (tmp_path / "a.csv").read_text() and ",'=x," in (tmp_path / "b.csv").read_text()
+    for figure in (
+        plots.margins(post, prior=table),
+        plots.pairs(post),
+        plots.forest(post, prior=table),
+        plots.correlations(post).figure,
+    ):
+        figure.canvas.draw()  # raises if a name is taken for mathtext
+        plt.close(figure)
+
+
+def test_the_drawn_margin_is_the_density(post):
+    figure = plots.margins(post, "=x")
+    x, y = figure.axes[0].lines[0].get_data()
+    np.testing.assert_allclose(y, post.margin("=x").pdf(x))
+    plt.close(figure)
+
+
+def test_contours_hold_the_stated_mass():
+    ax = plots.contours(ab.MetaGaussian(np.eye(2), [stats.norm()] * 2), masses=[0.9])
+    radii = np.linalg.norm(ax.collections[0].get_paths()[0].vertices, axis=1)
+    np.testing.assert_allclose(radii, stats.chi.ppf(0.9, 2), rtol=0.01)
+    plt.close(ax.figure)
+
+
+def test_forest_labels_do_not_overlap_at_250_parameters():
+    figure = plots.forest(
+        ab.Posterior(pd.DataFrame(np.random.default_rng(1).normal(size=(200, 250))).add_prefix("theta"))
+    )
+    figure.canvas.draw()
+    boxes = [text.get_window_extent() for ax in figure.axes for text in ax.get_yticklabels()]
+    assert len(boxes) == 250
+    assert not any(a.shrunk(1, 0.85).overlaps(b.shrunk(1, 0.85)) for a, b in zip(boxes, boxes[1:]))
+    plt.close(figure)
