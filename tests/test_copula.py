@@ -111,12 +111,15 @@ def test_given_subsets_are_obeyed_with_a_warning(twisted):
     assert post.draws["theta1"].std() == pytest.approx(1.01**-0.5, abs=0.04)
 
 
-def test_a_pair_can_have_its_own_subset():
+def test_a_pair_can_be_given_its_own_subset_or_learn_it():
     rng = np.random.default_rng(1)
     sign, (a, b) = rng.choice([-1, 1], 40_000), rng.normal(size=(2, 40_000))
     table = ab.Table({"a": a, "b": 0.8 * sign * a + 0.6 * b}, {"sign": sign})
     post = ab.copula_abc(table, [-1], {"a": [], "b": [], ("a", "b"): "sign"})
-    assert post.density.corr[0, 1] == pytest.approx(-0.8, abs=0.02)
+    learnt = ab.copula_abc(table, [-1])
+    assert learnt.reports["pairs"]["added"].tolist() == ["sign"]
+    for fit in (post, learnt):
+        assert fit.density.corr[0, 1] == pytest.approx(-0.8, abs=0.02)
 
 
 def test_finds_summaries_that_act_through_spread_or_only_with_others():

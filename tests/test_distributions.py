@@ -132,6 +132,8 @@ def test_repair_is_the_nearest_valid_matrix():
     repair = ab.nearest_correlation(given)
     assert repair.distance == pytest.approx(optimize.minimize(distance, np.eye(3).ravel()).fun, abs=1e-4)
     assert np.linalg.eigvalsh(repair.corr)[0] > 0
+    firm = ab.nearest_correlation(given, errors=[[0, 1e-3, 1], [1e-3, 0, 1], [1, 1, 0]])
+    assert firm.corr[0, 1] == pytest.approx(0.9, abs=1e-3) and np.linalg.eigvalsh(firm.corr)[0] > 0
     assert ab.nearest_correlation(R).distance == 0
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from abcopula.distributions.empirical import EmpiricalDensity, EmpiricalMass, fit_margin
 from abcopula.distributions.meta_gaussian import MetaGaussian
-from abcopula.support.arrays import Array, Seed, effective_size, normalised, quantiles, read_only
+from abcopula.support.arrays import Array, Seed, effective_size, normalised, quantiles, read_only, resampled
 from abcopula.support.bounds import Bounds, bounds_by_name
 from abcopula.support.checks import count, distinct, position, positive
 from abcopula.table import named, titled_html
@@ -134,10 +134,7 @@ class Posterior:
         if self.density is not None:
             integers = {str(name) for name, dtype in self._draws.dtypes.items() if dtype.kind in "iu"}
             return named(self.density.rvs(n, rng), self.names, integers)
-        # Systematic resampling repeats a draw no more often than its weight demands.
-        picks = np.searchsorted(np.cumsum(self._weights), (np.arange(n) + rng.random()) / n, side="right")
-        picks = np.minimum(picks, np.flatnonzero(self._weights)[-1])
-        return self._draws.iloc[rng.permutation(picks)].reset_index(drop=True)
+        return self._draws.iloc[resampled(self._weights, n, rng)].reset_index(drop=True)
 
     def to_pandas(self, weight: str = "weight") -> pd.DataFrame:
         """The draws, with their weights as a last column."""

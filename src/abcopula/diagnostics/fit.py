@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from abcopula.diagnostics.verdict import SIGNIFICANCE, Check
+from abcopula.inference.neighbours import reciprocal
 from abcopula.inference.rejection import checked_table
 from abcopula.posterior import Posterior
 from abcopula.simulation.batches import Run
@@ -86,7 +87,12 @@ def goodness_of_fit(
     with serial_blas():
         scores = np.array([_extended_scores(column, column[n_tests + 1 :]) for column in values.T]).T
         tested, reference = scores[: n_tests + 1], scores[n_tests + 1 :]
-        given_others = _conditional_scores(tested, reference)
+        given_others, unexplained = _conditional_scores(tested, reference)
+        # Ranks resist outliers, but bend a relation that is simple in the summaries' own units.
+        own = values[n_tests + 1 :]
+        raw = np.clip((values - own.mean(axis=0)) * reciprocal(own.std(axis=0)), -_FAR, _FAR)
+        in_units, unexplained_in_units = _conditional_scores(raw[: n_tests + 1], raw[n_tests + 1 :])
+        given_others = np.where(unexplained_in_units < unexplained / 2, in_units, given_others)
         overall, isolation, offsets = _distances(tested, reference)
     largest = np.abs([tested, given_others]).max(axis=2)
     # Rounding lets discrete data tie exactly, whatever the last digits of the arithmetic.
@@ -125,8 +131,8 @@ def _precision(reference: Array) -> Array:
     )
 
 
-def _conditional_scores(tested: Array, reference: Array) -> Array:
-    """Each summary's standardised residual from a regression on all the others and their squares."""
+def _conditional_scores(tested: Array, reference: Array) -> tuple[Array, Array]:
+    """Each summary's standardised residual on all the others and their squares, and its variance before that."""
     q = tested.shape[1]
     x, fitted = (
         np.hstack([z, np.minimum(z**2, 25) * (q < len(reference) / 20)]) for z in (tested, reference)
@@ -135,7 +141,7 @@ def _conditional_scores(tested: Array, reference: Array) -> Array:
     pull = (x - fitted.mean(axis=0)) @ precision
     # A summary and its own square are left out together: this inverts their block of the precision.
     a, b, c = np.diag(precision)[:q], np.diag(precision, q), np.diag(precision)[q:]
-    return (c * pull[:, :q] - b * pull[:, q:]) / np.sqrt(c * (a * c - b * b))
+    return (c * pull[:, :q] - b * pull[:, q:]) / np.sqrt(c * (a * c - b * b)), c / (a * c - b * b)
 
 
 def _distances(tested: Array, reference: Array) -> tuple[Array, Array, Array]:

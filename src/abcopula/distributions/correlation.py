@@ -62,8 +62,13 @@ class Repair(NamedTuple):
     """Of any one correlation."""
 
 
-def nearest_correlation(corr: ArrayLike, least_eigenvalue: float = 1e-6) -> Repair:
-    """The nearest positive-definite correlation matrix, by alternating projections.
+def nearest_correlation(
+    corr: ArrayLike, least_eigenvalue: float = 1e-6, errors: ArrayLike | None = None
+) -> Repair:
+    """The nearest positive-definite correlation matrix, by alternating between the two conditions (ADMM).
+
+    With `errors`, a matrix of standard errors, changes are measured in those units, so that well-known
+    correlations stay put.
 
     Examples
     --------
@@ -75,16 +80,19 @@ def nearest_correlation(corr: ArrayLike, least_eigenvalue: float = 1e-6) -> Repa
     floor = number(least_eigenvalue, "least_eigenvalue", 1e-12, 0.99)
     if np.linalg.eigvalsh(given)[0] >= floor:
         return Repair(given, 0.0, 0.0)
-    current, correction = given, np.zeros_like(given)
+    noise = np.ones_like(given) if errors is None else np.square(errors, dtype=float)
+    if noise.shape != given.shape or not np.isfinite(noise).all():
+        raise ValueError(f"errors must be finite, with the matrix's shape {given.shape}")
+    np.fill_diagonal(noise, 0)
+    noise *= (2 if errors is None else 20) / noise.max()
+    definite, debt = given, np.zeros_like(given)
     for _ in range(200):
-        # Dykstra's correction makes the limit the nearest point of both sets, not just any point.
-        shifted = current - correction
-        eigenvalues, vectors = np.linalg.eigh(shifted)
-        definite = (vectors * np.maximum(eigenvalues, floor)) @ vectors.T
-        correction = definite - shifted
-        current = definite.copy()
-        np.fill_diagonal(current, 1)
-        if np.abs(np.diag(definite) - 1).max() < 1e-7:
+        close = (given + noise * (definite - debt)) / (1 + noise)
+        eigenvalues, vectors = np.linalg.eigh(close + debt)
+        before, definite = definite, (vectors * np.maximum(eigenvalues, floor)) @ vectors.T
+        # Carrying the disagreement forward makes the limit the nearest valid matrix, not just any.
+        debt += close - definite
+        if max(np.abs(close - definite).max(), np.abs(before - definite).max()) < max(1e-8, floor / 100):
             break
     repaired = unit_diagonal(definite)
     return Repair(repaired, float(np.linalg.norm(repaired - given)), float(np.abs(repaired - given).max()))
@@ -110,4 +118,5 @@ def shrink_correlations(estimates: Array, sizes: Array) -> Array:
         counts = shares * ((1 / (fit @ shares)) @ fit)
         counts[0] += 1  # one imagined independent pair settles cases with little evidence
         shares = counts / counts.sum()
-    return np.tanh(z * ((fit * spread / total) @ shares) / (fit @ shares))
+    shrunk = np.tanh(z * ((fit * spread / total) @ shares) / (fit @ shares))
+    return np.where(np.abs(shrunk) < 1e-9, 0.0, shrunk)

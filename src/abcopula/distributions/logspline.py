@@ -77,7 +77,7 @@ def _floor(values: Array, mass: Array, n: float, grid: Array) -> Array:
 
 def _knots(values: Array, mass: Array, n: float, low: float, high: float) -> Array:
     """Quantiles that reach into both tails, with more added so that the spacing changes gently."""
-    reach = -ndtri(0.5 / max(n, 2))
+    reach = -ndtri(2 / max(n, 8))
     steps = np.linspace(-1, 1, int(np.clip(7 * n**0.2, 4, 64)))[1:-1]
     levels = ndtr(reach * steps * (1 + steps**2) / 2)
     inner = np.interp(levels, np.cumsum(mass) - mass / 2, values)

@@ -13,7 +13,7 @@ from abcopula.distributions.empirical import fit_margin
 from abcopula.distributions.meta_gaussian import MetaGaussian
 from abcopula.inference import neighbours
 from abcopula.inference.adjustment import ADJUSTMENTS
-from abcopula.inference.local import local_run
+from abcopula.inference.local import Axis, local_run
 from abcopula.inference.pairs import End, fit_pairs
 from abcopula.inference.plan import Plan, positions
 from abcopula.inference.rejection import checked_table, table_settings
@@ -24,9 +24,10 @@ from abcopula.support.threads import serial_blas, thread_map
 from abcopula.table import Table, named
 
 MOST_PARAMETERS = 5000
-GROSS_DEPARTURE = 0.05
+GROSS_DEPARTURE = 0.03
 """Nats by which a pair's draws may depart from a Gaussian copula, beyond noise, without a warning."""
 _FEWEST_ROWS = 20
+_SUSPECT = 25  # twice a pair's size times its departure, which noise alone keeps below about 20
 
 
 def copula_abc(
@@ -49,7 +50,8 @@ def copula_abc(
     informative
         `{parameter: summaries}`, by name or position; only these parameters are fitted. A pair
         uses the union of its parameters' summaries, unless it has a key `(first, second)` of its
-        own. None, for the whole argument or for one parameter, learns the subsets from the table.
+        own. None, for the whole argument or for one parameter, learns the subsets from the table;
+        a pair may then gain a summary that drives its correlation, named in `reports["pairs"]`.
     quantile
         The share of rows that each run keeps. The default is 1% of a million rows, and grows as
         the 2/3 power of the table's length; a margin then takes four times as many, if they agree.
@@ -175,29 +177,39 @@ def _prepare(
 
 def _pair_report(plan: Plan, k: int, adjust: bool) -> pd.DataFrame:
     """Each pair's estimated correlation, the draws behind it, and how far they are from a Gaussian copula."""
-    ends = [End(i, plan.own_axes(i)) for i in plan.parameters]
-    special: dict[tuple[int, ...], int] = {}
-    pairs = list(combinations(range(len(ends)), 2))
-    jobs = np.array(pairs, dtype=int).reshape(-1, 2)
-    for at, pair in enumerate(pairs):
-        who = [plan.parameters[a] for a in pair]
-        if axes := plan.special_axes(*who):
-            for side, i in enumerate(who):
-                jobs[at, side] = special.setdefault((i, *(axis.key for axis in axes)), len(ends))
-                if jobs[at, side] == len(ends):
-                    ends.append(End(i, axes))
-    _, estimate, size, departure = fit_pairs(plan.table, ends, jobs, k, adjust).T
-    names = np.array(plan.table.parameter_names)[plan.parameters]
-    first, second = np.triu_indices(len(names), 1)
+    pairs = list(combinations(plan.parameters, 2))
+    results = _run_pairs(plan, pairs, k, adjust)
+    # A correlation that changes with some other summary shows as a departure, and can be mended.
+    suspects = np.flatnonzero(2 * results[:, 2] * results[:, 3] > _SUSPECT)
+    plan.learn_for_pairs([pairs[at] for at in suspects], k, len(pairs))
+    again = [at for at in suspects if pairs[at] in plan.added]
+    results[again] = _run_pairs(plan, [pairs[at] for at in again], k, adjust)
+    names, summaries = plan.table.parameter_names, plan.table.summary_names
     return pd.DataFrame(
         {
-            "first": names[first],
-            "second": names[second],
-            "estimate": estimate,
-            "size": size,
-            "departure": departure,
+            "first": pd.array([names[i] for i, _ in pairs], dtype="str"),
+            "second": pd.array([names[j] for _, j in pairs], dtype="str"),
+            "added": pd.array(
+                [summaries[plan.added[pair]] if pair in plan.added else "" for pair in pairs], dtype="str"
+            ),
+            **dict(zip(("estimate", "size", "departure"), results.T[1:])),
         }
     )
+
+
+def _run_pairs(plan: Plan, pairs: list[tuple[int, int]], k: int, adjust: bool) -> Array:
+    ends: list[End] = []
+    places: dict[tuple[int, ...], int] = {}
+
+    def place(i: int, special: list[Axis] | None) -> int:
+        key = (i,) if special is None else (i, *(axis.key for axis in special))
+        if key not in places:
+            places[key] = len(ends)
+            ends.append(End(i, special or plan.own_axes(i)))
+        return places[key]
+
+    jobs = [(place(i, special := plan.special_axes(i, j)), place(j, special)) for i, j in pairs]
+    return fit_pairs(plan.table, ends, np.array(jobs, dtype=int).reshape(-1, 2), k, adjust)
 
 
 def _correlation_matrix(pairs: pd.DataFrame, p: int) -> Repair:
@@ -210,7 +222,8 @@ def _correlation_matrix(pairs: pd.DataFrame, p: int) -> Repair:
 
 def departure_limits(pairs: pd.DataFrame) -> pd.Series:
     """The departure at which each pair is a misfit: gross, and more than noise over so many pairs."""
-    noise = chdtri(9, 0.001 / max(len(pairs), 1)) / pairs["size"].clip(lower=1)
+    # Chi-squared with a margin, since fourth moments of few draws have heavier tails than that.
+    noise = 1.3 * chdtri(9, 0.001 / max(len(pairs), 1)) / (2 * pairs["size"].clip(lower=1))
     return noise.clip(lower=GROSS_DEPARTURE)
 
 

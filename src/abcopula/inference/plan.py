@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from abcopula.inference.local import Axis, union
+from abcopula.inference.local import Axis, local_run, union
 from abcopula.inference.neighbours import reciprocal
 from abcopula.inference.pool import Pool
 from abcopula.inference.projection import fit_projection, project
-from abcopula.inference.subsets import MOST_SEARCHED, Selector
+from abcopula.inference.subsets import MOST_SEARCHED, Selector, summary_for_pair
 from abcopula.support.arrays import Array, centre_and_spread, thinned
 from abcopula.support.checks import listing, position, warn
 from abcopula.support.threads import thread_map
@@ -28,6 +28,8 @@ class Plan:
         `{parameter: summaries}`, by position.
     pair_subsets
         The same for the pairs that were given a subset of their own.
+    added
+        For some pairs, a summary that informs their correlation and neither margin.
     """
 
     def __init__(
@@ -35,6 +37,8 @@ class Plan:
     ) -> None:
         self.table, self.pool = table, Pool(table, observed)
         given, self.pair_subsets = _parsed(informative, table)
+        self._given = {i for i, subset in given.items() if subset is not None}
+        self.added: dict[tuple[int, int], int] = {}
         if parameters is not None:
             self.parameters = positions(parameters, table.parameter_names, "parameter")
         else:
@@ -130,12 +134,27 @@ class Plan:
         """The axes of a pair, where they are not simply the union of its parameters' own."""
         if (min(i, j), max(i, j)) in self.pair_subsets:
             return self.summary_axes(self.pair_subsets[min(i, j), max(i, j)]) or self._prior_axis
+        if (i, j) in self.added:
+            return union(union(self._axes[i], self._axes[j]), self.summary_axes([self.added[i, j]]))
         return None if self._axes[i] or self._axes[j] else self._prior_axis
 
     def axes(self, parameters: Sequence[int]) -> list[Axis]:
         """The axes of one parameter or of a pair."""
         i, j = parameters[0], parameters[-1]
         return self.special_axes(i, j) or union(self._axes[i], self._axes[j])
+
+    def learn_for_pairs(self, suspects: list[tuple[int, int]], k: int, n_pairs: int) -> None:
+        """Look for a summary that drives each pair's correlation, unless a person chose the pair's summaries."""
+
+        def look(pair: tuple[int, int]) -> int | None:
+            axes = self.axes(pair)
+            run = local_run(self.table, pair, axes, k, "linear")
+            summary = summary_for_pair(self.pool, run.near.rows, run.draws, n_pairs)
+            return None if summary in [axis.key for axis in axes] else summary
+
+        free = [pair for pair in suspects if not self._given & set(pair) and pair not in self.pair_subsets]
+        found = thread_map(look, free, "checking pairs", parallel=self.pool.is_large)
+        self.added = {pair: summary for pair, summary in zip(free, found) if summary is not None}
 
     def informative(self) -> dict[str, list[str]]:
         """The subsets by name."""

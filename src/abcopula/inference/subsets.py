@@ -145,6 +145,20 @@ class Selector:
         return self._ranked(evidence, clear)
 
 
+def summary_for_pair(pool: Pool, rows: Array, draws: Array, n_pairs: int) -> int | None:
+    """The summary, if any, on which the correlation of a pair's accepted draws clearly depends."""
+    some, columns = thinned(len(rows), 2000), np.arange(len(pool.factors))
+    offsets = np.ascontiguousarray(
+        pool.offsets(pool.table.stats.T.take(rows[some], axis=1).T, columns), dtype=np.float32
+    )
+    design = _orthonormal(np.empty((len(some), 0)))
+    product = normal_scores(draws[some, 0]) * normal_scores(draws[some, 1])
+    evidence = _evidence(offsets, np.arange(len(some)), design, _targets(product, design))[:, 0]
+    return (
+        int(evidence.argmax()) if evidence.max() > 2 * np.log(len(columns) * n_pairs / _FALSE_ALARM) else None
+    )
+
+
 def _orthonormal(covariates: Array) -> Array:
     """An orthonormal basis of the constant and the covariates."""
     centred = covariates - covariates.mean(axis=0)

@@ -45,6 +45,9 @@ def _identity(run: Run, dtype: Any) -> dict[str, Any]:
         "vectorized": model.vectorized,
         "dtype": np.dtype(dtype).name,
         "prior": _prior_signature(model),
+        "given": []
+        if run.given is None
+        else [len(run.given), *run.given.mean(axis=0), *run.given.std(axis=0)],
     }
 
 
@@ -89,6 +92,8 @@ def _refuse_another_run(store: Store, run: Run, identity: dict[str, Any], now: d
         stored["prior"], identity["prior"]
     ):
         raise refuse("prior")
+    if not _same(stored["given"], identity["given"]):
+        raise refuse("set of proposals, from another observation, budget or kind of processor")
     # Instructions differ between versions of Python, and then only a replay can tell.
     comparable = then["python"].split(".")[:2] == now["python"].split(".")[:2]
     if comparable and then["fingerprint"]["code"] != now["fingerprint"]["code"]:

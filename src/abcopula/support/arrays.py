@@ -53,6 +53,13 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
+def resampled(weights: Array, n: int, rng: np.random.Generator) -> Array:
+    """`n` positions in random order, by systematic resampling: none repeats more than its weight demands."""
+    cumulative = np.cumsum(weights)
+    picks = np.searchsorted(cumulative, (np.arange(n) + rng.random()) * (cumulative[-1] / n), side="right")
+    return rng.permutation(np.minimum(picks, np.flatnonzero(weights)[-1]))
+
+
 def tally(values: Array, weights: Array) -> tuple[Array, Array]:
     """The distinct values that carry weight, in order, and the weight of each."""
     levels, which = np.unique(values, return_inverse=True)

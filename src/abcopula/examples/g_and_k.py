@@ -1,0 +1,250 @@
+"""A multivariate g-and-k model of daily returns.
+
+Each currency's return is `quantile(z)` of a standard normal `z`, with a location A, scale B,
+skewness g and tail weight k. The normals are correlated across currencies and independent across days.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import ndtri
+
+from abcopula.distributions.correlation import nearest_correlation, normal_scores
+from abcopula.posterior import Posterior
+from abcopula.simulation.model import Model
+from abcopula.simulation.prior import JointPrior
+from abcopula.support.arrays import Array
+from abcopula.support.checks import distinct, position
+from abcopula.support.threads import serial_blas
+
+CURRENCIES = (
+    "USD",
+    "JPY",
+    "CZK",
+    "GBP",
+    "HUF",
+    "PLN",
+    "SEK",
+    "CHF",
+    "NOK",
+    "AUD",
+    "CAD",
+    "HKD",
+    "KRW",
+    "NZD",
+    "SGD",
+    "ZAR",
+)
+PRIOR = {
+    "A": stats.uniform(-0.2, 0.4),
+    "B": stats.loguniform(0.02, 2),
+    "g": stats.uniform(-1, 2),
+    "k": stats.uniform(0, 1.5),
+}
+"""For returns in percent. With k at least 0, every quantile function is increasing."""
+OCTILE_SUMMARIES = ("median", "spread", "skew", "tails")
+_FEWEST_DAYS = 100
+
+
+def returns(currencies: Sequence[str] = CURRENCIES, start: str = "2007", end: str = "2013") -> pd.DataFrame:
+    """Daily log returns against the euro, in percent, from the European Central Bank's reference rates."""
+    with (files(__package__) / "data" / "exchange_rates.csv").open() as file:
+        rates = pd.read_csv(file, index_col="Date", parse_dates=True)
+    chosen = distinct([CURRENCIES[position(name, CURRENCIES, "currency")] for name in currencies], "currency")
+    for date in (start, end):
+        if pd.isna(pd.to_datetime(date, format="ISO8601", errors="coerce")):
+            raise ValueError(f"write dates as year-month-day, such as 2007-01-31, not {date!r}")
+    daily = 100 * np.log(rates.loc[start:end, list(chosen)]).diff().iloc[1:]  # type: ignore[misc]
+    if len(daily) < _FEWEST_DAYS:
+        raise ValueError(
+            f"{start} to {end} holds {len(daily)} days of the 2007 to 2013 data, and {_FEWEST_DAYS} are needed"
+        )
+    return daily
+
+
+def quantile(z: Array, a: Any, b: Any, g: Any, k: Any) -> Array:
+    """The g-and-k value whose normal score is `z`."""
+    return a + b * (1 + 0.8 * np.tanh(g * z / 2)) * (1 + z**2) ** k * z
+
+
+def log_likelihood(x: Array, a: float, b: float, g: float, k: float) -> float:
+    """The log-density of a sample, by inverting `quantile`: from a table, and then by Newton's method."""
+
+    def slope(z: Array) -> Array:
+        bend = np.tanh(g * z / 2)
+        return (
+            b
+            * (1 + z**2) ** k
+            * ((1 + 0.8 * bend) * (1 + 2 * k * z**2 / (1 + z**2)) + 0.4 * g * z * (1 - bend**2))
+        )
+
+    grid = np.sinh(np.linspace(-4, 4, 401))
+    z = np.interp(x, quantile(grid, a, b, g, k), grid)
+    z -= (quantile(z, a, b, g, k) - x) / slope(z)
+    return float(-(z**2 / 2 + np.log(np.sqrt(2 * np.pi) * slope(z))).sum())
+
+
+def likelihood_posterior(x: Any, seed: int = 0, n_draws: int = 3000) -> Posterior:
+    """One currency's posterior from the full likelihood, by importance sampling from adapted t distributions."""
+    x, rng = np.sort(np.asarray(x, dtype=float)), np.random.default_rng(seed)
+    low, high = np.array([prior.support() for prior in PRIOR.values()]).T
+    unit = np.subtract(*np.quantile(x, [0.75, 0.25]))
+    mean = np.array([np.median(x), unit / 1.5, 0, 0.3])
+    factor = np.diag([2 * unit, 2 * unit, 6, 4]) / np.sqrt(len(x))
+    for size in [400] * 6 + [n_draws]:
+        t = rng.standard_normal((size, 4)) / np.sqrt(rng.chisquare(6, (size, 1)) / 6)
+        theta = mean + t @ factor.T
+        inside = ((theta > low) & (theta < high)).all(axis=1)
+        theta, t = theta[inside], t[inside]
+        logs = np.array([log_likelihood(x, *row) for row in theta]) + 5 * np.log1p(
+            np.square(t).sum(axis=1) / 6
+        )
+        logs += sum(prior.logpdf(column) for prior, column in zip(PRIOR.values(), theta.T))
+        # While the proposal is poor, flattened weights keep a single draw from taking over.
+        softened = np.exp(np.minimum(logs - np.sort(logs)[-20], 0))
+        mean, factor = (
+            np.average(theta, axis=0, weights=softened),
+            np.linalg.cholesky(np.cov(theta.T, aweights=softened)),
+        )
+    bounds = dict(zip(PRIOR, zip(low, high)))
+    return Posterior(
+        pd.DataFrame(theta, columns=list(PRIOR)),
+        np.exp(logs - logs.max()),
+        method="likelihood",
+        bounds=bounds,
+    )
+
+
+def _octile_summaries(octiles: Array) -> Array:
+    e1, e2, e3, e4, e5, e6, e7 = np.moveaxis(octiles, -1, 0)
+    width = e6 - e2
+    return np.stack(
+        [e4, np.log(width), (e6 + e2 - 2 * e4) / width, np.log((e7 - e5 + e3 - e1) / width)], axis=-1
+    )
+
+
+@dataclass(frozen=True)
+class Market:
+    """The model for these currencies over `n_days`. It is its own prior.
+
+    The correlation matrix is an inverse Wishart's with one more degree of freedom than currencies,
+    which makes each correlation uniform from -1 to 1.
+    """
+
+    currencies: tuple[str, ...]
+    n_days: int
+
+    @property
+    def pair_names(self) -> list[str]:
+        """The correlations."""
+        return [f"{a}-{b}" for a, b in combinations(self.currencies, 2)]
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters: four for each currency, and then the correlations."""
+        return [f"{currency} {name}" for currency in self.currencies for name in PRIOR] + self.pair_names
+
+    @property
+    def summary_names(self) -> list[str]:
+        """One summary for each parameter, in the same order."""
+        own = [f"{currency} {name}" for currency in self.currencies for name in OCTILE_SUMMARIES]
+        return own + [f"{pair} scores" for pair in self.pair_names]
+
+    @property
+    def _upper(self) -> tuple[Array, ...]:
+        return np.triu_indices(len(self.currencies), 1)
+
+    @property
+    def _octile_places(self) -> Array:
+        return np.arange(1, 8) * self.n_days // 8
+
+    def matrices(self, theta: Any) -> Array:
+        """The correlation matrix of each row of parameters."""
+        d, (i, j) = len(self.currencies), self._upper
+        matrices = np.tile(np.eye(d), (len(theta), 1, 1))
+        matrices[:, i, j] = matrices[:, j, i] = np.asarray(theta)[:, 4 * d :]
+        return matrices
+
+    def rvs(self, size: int, random_state: np.random.Generator) -> Array:
+        d, (i, j) = len(self.currencies), self._upper
+        own = np.stack([prior.rvs((size, d), random_state=random_state) for prior in PRIOR.values()], axis=-1)
+        normals = random_state.standard_normal((size, d, d + 1))
+        covariance = np.linalg.inv(normals @ normals.transpose(0, 2, 1))
+        sd = np.sqrt(np.diagonal(covariance, 0, 1, 2))
+        return np.hstack([own.reshape(size, -1), covariance[:, i, j] / (sd[:, i] * sd[:, j])])
+
+    def logpdf(self, theta: Array) -> Array:
+        """The prior's log-density, up to a constant."""
+        d, matrices = len(self.currencies), self.matrices(theta)
+        valid = np.linalg.eigvalsh(matrices)[:, 0] > 0
+        matrices[~valid] = np.eye(d)
+        own = sum(prior.logpdf(theta[:, c : 4 * d : 4]).sum(axis=1) for c, prior in enumerate(PRIOR.values()))
+        precisions = np.log(np.diagonal(np.linalg.inv(matrices), 0, 1, 2)).sum(axis=1)
+        return np.where(valid, own - (d + 1) * (np.linalg.slogdet(matrices)[1] + precisions / 2), -np.inf)
+
+    def _normals(self, theta: Array, rng: np.random.Generator) -> Any:
+        for factor in np.linalg.cholesky(self.matrices(theta)):
+            yield factor @ rng.standard_normal((len(factor), self.n_days))
+
+    def _margins(self, theta: Array) -> Array:
+        """A, B, g and k, each of shape (rows, currencies, 1)."""
+        return theta[:, : 4 * len(self.currencies)].reshape(len(theta), -1, 4, 1).transpose(2, 0, 1, 3)
+
+    def simulate_returns(self, theta: Any, rng: np.random.Generator) -> Array:
+        """Returns of shape (rows, days, currencies)."""
+        theta = np.asarray(theta, dtype=float)
+        return quantile(np.array(list(self._normals(theta, rng))), *self._margins(theta)).transpose(0, 2, 1)
+
+    def summarise(self, daily: Any) -> pd.Series:
+        """Four summaries of each currency's octiles, and Fisher's z of each pair's normal-score correlation."""
+        values = np.asarray(daily, dtype=float).T
+        own = _octile_summaries(np.sort(values)[:, self._octile_places])
+        corr = np.atleast_2d(np.corrcoef([normal_scores(x) for x in values]))
+        return pd.Series(np.r_[own.ravel(), np.arctanh(corr[self._upper])], self.summary_names)
+
+    def simulator(self, theta: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """`summarise` of `simulate_returns`, without making the returns: `quantile` keeps the normals' order."""
+        d, upper, places = len(self.currencies), self._upper, self._octile_places
+        ranked = ndtri((np.arange(self.n_days) + 0.5) / self.n_days)
+        ranked = np.tile(ranked / np.linalg.norm(ranked), d)
+        octiles, corr = np.empty((len(theta), d, 7)), np.empty((len(theta), len(upper[0])))
+        scores, offsets = np.empty((d, self.n_days)), self.n_days * np.arange(d)[:, None]
+        for row, z in enumerate(self._normals(theta, rng)):
+            order = z.argsort() + offsets
+            octiles[row], scores.ravel()[order.ravel()] = z.take(order[:, places]), ranked
+            corr[row] = (scores @ scores.T)[upper]
+        own = _octile_summaries(quantile(octiles, *self._margins(theta))).reshape(len(theta), -1)
+        return dict(
+            zip(self.summary_names, np.hstack([own, np.arctanh(np.clip(corr, -1 + 1e-12, 1 - 1e-12))]).T)
+        )
+
+    def model(self, simulator: Any = None) -> Model:
+        """The model, with the usual summaries or another simulator's."""
+        own = [prior.support() for prior in PRIOR.values()] * len(self.currencies)
+        bounds = dict(zip(self.names, own + [(-1, 1)] * len(self.pair_names)))
+        return Model(JointPrior(self.names, self, bounds), simulator or self.simulator, thread_safe=True)
+
+    def with_valid_matrices(self, posterior: Posterior, n: int = 500, seed: int = 0) -> Posterior:
+        """`n` draws, each with its correlations moved to the valid matrix that is nearest in posterior sds.
+
+        `settings` gains the share that were `valid` already, and the median `largest_change`.
+        """
+        draws = posterior.sample(n, seed)[self.names]
+        with serial_blas():
+            errors = self.matrices([posterior.draws[self.names].std()])[0]
+            repairs = [nearest_correlation(matrix, 1e-4, errors) for matrix in self.matrices(draws)]
+        draws[self.pair_names] = np.array([repair.corr[self._upper] for repair in repairs])
+        changes = np.array([repair.largest_change for repair in repairs])
+        settings = posterior.settings | {
+            "valid": float(np.mean(changes == 0)),
+            "largest_change": float(np.median(changes)),
+        }
+        return Posterior(
+            draws, method=f"{posterior.method}, repaired", bounds=posterior.bounds, settings=settings
+        )

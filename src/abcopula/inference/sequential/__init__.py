@@ -1,0 +1,1 @@
+"""Sequential ABC: rounds of simulations that close in on the posterior."""

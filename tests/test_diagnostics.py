@@ -1,0 +1,169 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+import abcopula as ab
+from abcopula import plots
+from abcopula.diagnostics.uniformity import GRID, Uniformity
+from abcopula.examples import g_and_k, socks, twisted_normal, two_moons
+from abcopula.examples.linear_gaussian import LinearGaussian
+from abcopula.inference.queries import QueriedTable
+
+CASE = LinearGaussian(np.eye(2) / 2, np.array([[1, 0.8], [0.8, 1]]))
+
+
+@pytest.fixture(scope="module")
+def table():
+    return ab.simulate(CASE.model(), 20_000, seed=1)
+
+
+def exact_method(width=1, shift=0, shuffle=False):
+    noise = CASE.exact_posterior([0, 0]).rvs(4000, 1)
+    noise = np.random.default_rng(1).permuted(noise, axis=0) if shuffle else noise
+    return lambda t, y: ab.Posterior(
+        pd.DataFrame(CASE.exact_posterior(y).mean + width * noise + shift, columns=t.parameter_names)
+    )
+
+
+def test_p_values_and_the_band_match_simulation():
+    test, ranks = Uniformity(100), np.random.default_rng(1).random((20_000, 100))
+    low, high = test.band(0.05)
+    shares = (ranks[:, :, None] < GRID).mean(axis=1)
+    assert ((shares < low - 1e-9) | (shares > high + 1e-9)).any(axis=1).mean() == pytest.approx(
+        0.047, abs=0.006
+    )
+    assert stats.kstest([test.p_value(row) for row in ranks[:400]], "uniform").statistic < 0.1
+
+
+def test_the_exact_posterior_passes_with_the_known_sharpness(table):
+    check = ab.calibration(table, exact_method(), 1000, seed=1)
+    left = CASE.exact_posterior([0, 0]).cov[0, 0]
+    assert check.passed
+    for level in (0.5, 0.9):
+        np.testing.assert_allclose(check.coverage(level), level, atol=0.04)
+    np.testing.assert_allclose(check.contraction, 1 - left, atol=0.03)
+    np.testing.assert_allclose(check.prediction_error, left**0.5, rtol=0.07)
+    plt.close(plots.calibration(check))
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"width": 0.6}, "too narrow"),
+        ({"width": 1.7}, "too wide"),
+        ({"shift": 0.5}, "shifted high"),
+        ({"shuffle": True}, "wrongly correlated"),
+    ],
+)
+def test_planted_faults_are_named(table, fault, words):
+    assert words in ab.calibration(table, exact_method(**fault), seed=1).verdict
+
+
+def test_the_prior_is_calibrated_overall_but_not_near_an_observation(table):
+    def prior(t, y):
+        return ab.Posterior(t.parameters)
+
+    assert "little more than the prior" in ab.calibration(table, prior, seed=1).verdict
+    assert not ab.calibration(table, prior, seed=1, near=[2, 2]).passed
+
+
+def test_integers_are_ranked_fairly_and_threads_change_nothing():
+    table = ab.simulate(socks.model(), 20_000, seed=1)
+    first, second = (
+        ab.calibration(table, ab.rejection, 300, seed=1, parallel=parallel) for parallel in (True, False)
+    )
+    assert first.passed and first.coverage().between(0.85, 0.95).all()
+    pd.testing.assert_frame_equal(first.ranks, second.ranks, check_exact=True)
+    pd.testing.assert_series_equal(first.dependence, second.dependence, check_exact=True)
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from(["normal", "standard_cauchy", "poisson"]),
+    st.integers(1, 5),
+    st.sampled_from([0.0005, 0.02]),
+    st.sampled_from(["mad", None]),
+)
+def test_the_shared_search_equals_the_plain_one(kind, q, quantile, scale):
+    rng = np.random.default_rng(q)
+    whole = ab.Table(rng.normal(size=70_000), 1e3 + getattr(rng, kind)(size=(70_000, q)))
+    rest, plain = QueriedTable.holding_out(whole, np.arange(5)), whole.take(slice(5, None))
+    for query in rest.queries:
+        pd.testing.assert_frame_equal(
+            *(ab.rejection(t, query, quantile, scale=scale).to_pandas() for t in (rest, plain))
+        )
+
+
+def test_fit_p_values_are_uniform_on_the_models_own_data():
+    table = ab.simulate(twisted_normal.model(3), 2200, seed=1)
+    reference = table.take(slice(200, None))
+    p_values = [
+        ab.goodness_of_fit(reference, y, seed, n_tests=199).p_value
+        for seed, y in enumerate(table.stats[:200])
+    ]
+    assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("observed", "blamed"), [([10, 0, 0, 9, 0], {"s4"}), ([0, 15, 0, 0, 0], {"s1", "s2"})]
+)
+def test_clashing_summaries_are_named(twisted, observed, blamed):
+    check = ab.goodness_of_fit(twisted, observed, seed=1)
+    assert check.p_value < 0.01 and check.clashing and set(check.clashing) <= blamed
+    plt.close(plots.fit(check))
+
+
+def test_fit_of_discrete_data():
+    table = ab.simulate(socks.model(), 20_000, seed=1)
+    assert ab.goodness_of_fit(table, [11, 0]).passed
+    assert not ab.goodness_of_fit(table, [11, 3]).passed
+
+
+@pytest.mark.parametrize(
+    ("model", "observed"), [(two_moons.model(), [0, 0]), (twisted_normal.model(3, b=1), [0, -96, 0])]
+)
+def test_a_gross_misfit_is_warned_of_and_ranked_first(model, observed):
+    with pytest.warns(ab.AbcWarning, match="does not fit.*sequential_abc"):
+        post = ab.copula_abc(ab.simulate(model, 100_000, seed=1), observed)
+    assert ab.copula_adequacy(post).misfits == [("theta1", "theta2")]
+
+
+def test_predictive_simulations_come_from_the_weighted_posterior():
+    post = ab.Posterior(pd.DataFrame({"theta2": [0.0, 40.0], "theta1": [8.0, 8.0]}), [3, 1])
+    np.testing.assert_allclose(
+        ab.posterior_predictive(CASE.model(), post, 4000).summaries.mean(), [4, 5], atol=0.1
+    )
+    assert ab.predictive_check(CASE.model(), post, [4, 0]).passed
+    assert ab.predictive_check(CASE.model(), post, [-4, 0]).clashing == ["s1"]
+
+
+def test_g_and_k_density_matches_its_quantiles():
+    settings = (0.1, 0.5, -0.6, 0.4)
+    x = np.linspace(*g_and_k.quantile(np.array([-1, 2]), *settings), 2001)
+    density = [np.exp(g_and_k.log_likelihood(np.array([value]), *settings)) for value in x]
+    assert integrate.simpson(density, x=x) == pytest.approx(stats.norm.cdf(2) - stats.norm.cdf(-1), rel=1e-6)
+
+
+def test_the_quick_market_simulator_equals_summaries_of_returns():
+    market = g_and_k.Market(("USD", "JPY", "GBP"), 301)
+    theta = market.rvs(20_000, np.random.default_rng(1))
+    quick = pd.DataFrame(market.simulator(theta[:3], np.random.default_rng(2)))
+    np.testing.assert_allclose(
+        quick,
+        [market.summarise(x) for x in market.simulate_returns(theta[:3], np.random.default_rng(2))],
+        atol=1e-9,
+    )
+    assert stats.kstest(theta[:, -1], stats.uniform(-1, 2).cdf).pvalue > 0.01
+
+
+def test_the_likelihood_referee_recovers_known_parameters():
+    truth = np.array([0.02, 0.5, 0.2, 0.3])
+    post = g_and_k.likelihood_posterior(
+        g_and_k.quantile(stats.norm.ppf((np.arange(1500) + 0.5) / 1500), *truth)
+    )
+    assert post.effective_size > 1000
+    assert (np.abs(post.summary()["mean"] - truth) < 0.3 * post.summary()["sd"]).all()
