@@ -33,7 +33,7 @@ html: setup
 	$(BIN)/abcopula html
 
 benchmarks: setup
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/stopwatch.py
 
 clean:
 	rm -rf site dist .mypy_cache .ruff_cache .pytest_cache .hypothesis

@@ -117,6 +117,4 @@ def decoys():
 if __name__ == "__main__":
     for study in (twisted, linear, skewed, decoys):
         if len(sys.argv) == 1 or study.__name__ in sys.argv:
-            print(
-                pd.DataFrame(study()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True
-            )
+            print(pd.DataFrame(study()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True)

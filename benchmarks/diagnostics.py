@@ -86,9 +86,7 @@ def adequacy():
     }
     for name, (model, y) in cases.items():
         for n in (5000, 100_000):
-            checks = [
-                ab.copula_adequacy(ab.copula_abc(ab.simulate(model, n, seed=seed), y)) for seed in range(30)
-            ]
+            checks = [ab.copula_adequacy(ab.copula_abc(ab.simulate(model, n, seed=seed), y)) for seed in range(30)]
             worst = np.median([check.pairs["departure"].max() for check in checks])
             yield {
                 "fault": name,
@@ -124,6 +122,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ab.AbcWarning)
     for study in (calibration, fit, adequacy, coverage):
         if len(sys.argv) == 1 or study.__name__ in sys.argv:
-            print(
-                pd.DataFrame(study()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True
-            )
+            print(pd.DataFrame(study()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True)

@@ -47,9 +47,7 @@ def c2st(draws, reference):
     from sklearn.model_selection import KFold, cross_val_score
     from sklearn.neural_network import MLPClassifier
 
-    x = ((np.vstack([reference, draws]) - reference.mean(axis=0)) / reference.std(axis=0, ddof=1)).astype(
-        np.float32
-    )
+    x = ((np.vstack([reference, draws]) - reference.mean(axis=0)) / reference.std(axis=0, ddof=1)).astype(np.float32)
     labels = np.repeat([0, 1], [len(reference), len(draws)])
     classifier = MLPClassifier((10 * x.shape[1],) * 2, max_iter=10_000, random_state=1)
     return cross_val_score(classifier, x, labels, cv=KFold(5, shuffle=True, random_state=1)).mean()
@@ -74,9 +72,7 @@ def scored(data, path):
 @click.argument("out", type=FOLDER)
 @click.option("--jobs", default=-1)
 def score(data, out, jobs):
-    runs = pd.DataFrame(
-        Parallel(jobs)(delayed(scored)(data, path) for path in sorted(out.glob("*.npz"), reverse=True))
-    )
+    runs = pd.DataFrame(Parallel(jobs)(delayed(scored)(data, path) for path in sorted(out.glob("*.npz"), reverse=True)))
     table = runs.groupby(["budget", "task"]).agg(
         c2st=("c2st", "mean"), worst=("c2st", "max"), slowest=("seconds", "max")
     )
@@ -97,9 +93,7 @@ def coverage(task, budget, jobs):
             interval = ab.sequential_abc(model, table.stats[row], budget, seed=row).interval(0.9)
         return (interval["lower"] <= table.theta[row]) & (table.theta[row] <= interval["upper"])
 
-    print(
-        task, budget, pd.DataFrame(Parallel(jobs)(map(delayed(covered), range(len(table))))).mean().to_dict()
-    )
+    print(task, budget, pd.DataFrame(Parallel(jobs)(map(delayed(covered), range(len(table))))).mean().to_dict())
 
 
 if __name__ == "__main__":

@@ -18,16 +18,12 @@ def add_noise(theta, rng):
 
 def bernoulli_glm():
     stimulus = np.random.RandomState(42).randn(100)
-    design = np.column_stack(
-        [np.ones(100), *(np.r_[np.zeros(lag), stimulus[: 100 - lag]] for lag in range(9))]
-    )
+    design = np.column_stack([np.ones(100), *(np.r_[np.zeros(lag), stimulus[: 100 - lag]] for lag in range(9))])
     difference = np.eye(9) - np.eye(9, k=-1)
     smoother = difference @ difference + np.diag(np.sqrt(np.arange(9) / 9))
     precision = np.diag([0.5] + [0] * 9)
     precision[1:, 1:] = smoother.T @ smoother
-    prior = ab.JointPrior(
-        [f"theta{i}" for i in range(1, 11)], stats.multivariate_normal(cov=np.linalg.inv(precision))
-    )
+    prior = ab.JointPrior([f"theta{i}" for i in range(1, 11)], stats.multivariate_normal(cov=np.linalg.inv(precision)))
     return ab.Model(
         prior,
         lambda theta, rng: (rng.random((len(theta), 100)) < expit(theta @ design.T)) @ design,

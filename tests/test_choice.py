@@ -19,10 +19,7 @@ def test_sock_priors_against_the_exact_evidence(options):
         "a": ab.simulate(socks.model(), 200_000, seed=1),
         "b": ab.simulate(socks.model(11, 60, 20), 50_000, seed=2),
     }
-    exact = (
-        socks.exact_posterior().settings["evidence"]
-        / socks.exact_posterior(11, 0, 60, 20).settings["evidence"]
-    )
+    exact = socks.exact_posterior().settings["evidence"] / socks.exact_posterior(11, 0, 60, 20).settings["evidence"]
     choice = ab.choose_model(tables, {"unique": 11, "pairs": 0}, **options)
     assert choice.bayes_factors.loc["a", "b"] == pytest.approx(exact, rel=0.03)
     assert choice.probabilities["a"] == pytest.approx(exact / (1 + exact), abs=0.01)

@@ -22,9 +22,7 @@ EXACT = twisted_normal.ExactPosterior(OBSERVED)
 def test_exact_posterior_has_the_known_moments():
     points, weights = EXACT.quadrature()
     post = ab.Posterior(pd.DataFrame(points), weights)
-    np.testing.assert_allclose(
-        post.summary()[["mean", "sd"]], [[9.93296, 0.58126], [-0.04992, 0.91194]], atol=1e-5
-    )
+    np.testing.assert_allclose(post.summary()[["mean", "sd"]], [[9.93296, 0.58126], [-0.04992, 0.91194]], atol=1e-5)
     assert post.corr().iloc[0, 1] == pytest.approx(0.63094, abs=1e-5)
     assert EXACT.margin(1).std() == pytest.approx(0.91194, abs=1e-4)
     gaussian = stats.multivariate_normal(weights @ points, np.cov(points.T, aweights=weights, ddof=0))
@@ -57,9 +55,7 @@ def test_fast_search_returns_exactly_the_plain_rows(n, share, kind, seed):
     )(size=(n, 5))
     table = ab.Table(rng.normal(size=(n, 4)), x + x[:, :1] * 5 * (kind == "linked"))
     axes = [Axis(j, table.stats[:, j], float(rng.integers(3)), rng.choice([1, 1, 0.3])) for j in range(5)]
-    ends = [
-        pairs.End(i, [axes[j] for j in rng.choice(5, rng.integers(1, 4), replace=False)]) for i in range(4)
-    ]
+    ends = [pairs.End(i, [axes[j] for j in rng.choice(5, rng.integers(1, 4), replace=False)]) for i in range(4)]
     jobs = np.array(list(combinations(range(4), 2)))
     for (a, b), found in zip(jobs, pairs.fit_pairs(table, ends, jobs, k, adjust=True)):
         both = union(ends[a].axes, ends[b].axes)
@@ -90,9 +86,7 @@ def test_order_units_decoys_and_duplicates_do_not_matter(twisted):
     )
     observed = dict.fromkeys(summaries, 0.0) | {"s1": 1e-5, "s2": 7, "flat": 1}
     post = ab.copula_abc(ab.Table(twisted.parameters.iloc[:, ::-1], summaries.iloc[:, ::-1]), observed)
-    assert {name: sorted(chosen) for name, chosen in post.informative.items()} == twisted_normal.informative(
-        5
-    )
+    assert {name: sorted(chosen) for name, chosen in post.informative.items()} == twisted_normal.informative(5)
     pd.testing.assert_frame_equal(post.summary().iloc[::-1], plain.summary(), atol=1e-4)
 
 
@@ -131,9 +125,7 @@ def test_finds_summaries_that_act_through_spread_or_only_with_others():
         "nuisance": nuisance + 0.3 * rng.normal(size=len(v)),
         "noise": rng.normal(size=len(v)),
     }
-    post = ab.copula_abc(
-        ab.Table({"u": u * np.exp(scale / 2), "v": v, "idle": idle}, summaries), [1, 0, 0, 0]
-    )
+    post = ab.copula_abc(ab.Table({"u": u * np.exp(scale / 2), "v": v, "idle": idle}, summaries), [1, 0, 0, 0])
     assert post.informative == {"u": ["scale"], "v": ["sum", "nuisance"], "idle": []}
     np.testing.assert_allclose(post.summary()["sd"], [np.exp(0.5), (1 + 1.09 / 0.09) ** -0.5, 1], rtol=0.05)
 
@@ -171,9 +163,7 @@ def test_skewed_bounded_margins_from_tied_summaries():
     def simulator(theta, rng):
         return {"count": rng.poisson(5 * theta[:, 0]), "heads": rng.binomial(20, theta[:, 1])}
 
-    table = ab.simulate(
-        ab.Model({"rate": stats.gamma(1.5), "share": stats.uniform()}, simulator), 100_000, seed=1
-    )
+    table = ab.simulate(ab.Model({"rate": stats.gamma(1.5), "share": stats.uniform()}, simulator), 100_000, seed=1)
     for fitted, exact in zip(
         ab.copula_abc(table, [1, 20]).density.marginals, [stats.gamma(2.5, scale=1 / 6), stats.beta(21, 1)]
     ):

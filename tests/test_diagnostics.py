@@ -33,9 +33,7 @@ def test_p_values_and_the_band_match_simulation():
     test, ranks = Uniformity(100), np.random.default_rng(1).random((20_000, 100))
     low, high = test.band(0.05)
     shares = (ranks[:, :, None] < GRID).mean(axis=1)
-    assert ((shares < low - 1e-9) | (shares > high + 1e-9)).any(axis=1).mean() == pytest.approx(
-        0.047, abs=0.006
-    )
+    assert ((shares < low - 1e-9) | (shares > high + 1e-9)).any(axis=1).mean() == pytest.approx(0.047, abs=0.006)
     assert stats.kstest([test.p_value(row) for row in ranks[:400]], "uniform").statistic < 0.1
 
 
@@ -73,9 +71,7 @@ def test_the_prior_is_calibrated_overall_but_not_near_an_observation(table):
 
 def test_integers_are_ranked_fairly_and_threads_change_nothing():
     table = ab.simulate(socks.model(), 20_000, seed=1)
-    first, second = (
-        ab.calibration(table, ab.rejection, 300, seed=1, parallel=parallel) for parallel in (True, False)
-    )
+    first, second = (ab.calibration(table, ab.rejection, 300, seed=1, parallel=parallel) for parallel in (True, False))
     assert first.passed and first.coverage().between(0.85, 0.95).all()
     pd.testing.assert_frame_equal(first.ranks, second.ranks, check_exact=True)
     pd.testing.assert_series_equal(first.dependence, second.dependence, check_exact=True)
@@ -101,16 +97,11 @@ def test_the_shared_search_equals_the_plain_one(kind, q, quantile, scale):
 def test_fit_p_values_are_uniform_on_the_models_own_data():
     table = ab.simulate(twisted_normal.model(3), 2200, seed=1)
     reference = table.take(slice(200, None))
-    p_values = [
-        ab.goodness_of_fit(reference, y, seed, n_tests=199).p_value
-        for seed, y in enumerate(table.stats[:200])
-    ]
+    p_values = [ab.goodness_of_fit(reference, y, seed, n_tests=199).p_value for seed, y in enumerate(table.stats[:200])]
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
 
-@pytest.mark.parametrize(
-    ("observed", "blamed"), [([10, 0, 0, 9, 0], {"s4"}), ([0, 15, 0, 0, 0], {"s1", "s2"})]
-)
+@pytest.mark.parametrize(("observed", "blamed"), [([10, 0, 0, 9, 0], {"s4"}), ([0, 15, 0, 0, 0], {"s1", "s2"})])
 def test_clashing_summaries_are_named(twisted, observed, blamed):
     check = ab.goodness_of_fit(twisted, observed, seed=1)
     assert check.p_value < 0.01 and check.clashing and set(check.clashing) <= blamed
@@ -134,9 +125,7 @@ def test_a_gross_misfit_is_warned_of_and_ranked_first(model, observed):
 
 def test_predictive_simulations_come_from_the_weighted_posterior():
     post = ab.Posterior(pd.DataFrame({"theta2": [0.0, 40.0], "theta1": [8.0, 8.0]}), [3, 1])
-    np.testing.assert_allclose(
-        ab.posterior_predictive(CASE.model(), post, 4000).summaries.mean(), [4, 5], atol=0.1
-    )
+    np.testing.assert_allclose(ab.posterior_predictive(CASE.model(), post, 4000).summaries.mean(), [4, 5], atol=0.1)
     assert ab.predictive_check(CASE.model(), post, [4, 0]).passed
     assert ab.predictive_check(CASE.model(), post, [-4, 0]).clashing == ["s1"]
 
@@ -162,8 +151,6 @@ def test_the_quick_market_simulator_equals_summaries_of_returns():
 
 def test_the_likelihood_referee_recovers_known_parameters():
     truth = np.array([0.02, 0.5, 0.2, 0.3])
-    post = g_and_k.likelihood_posterior(
-        g_and_k.quantile(stats.norm.ppf((np.arange(1500) + 0.5) / 1500), *truth)
-    )
+    post = g_and_k.likelihood_posterior(g_and_k.quantile(stats.norm.ppf((np.arange(1500) + 0.5) / 1500), *truth))
     assert post.effective_size > 1000
     assert (np.abs(post.summary()["mean"] - truth) < 0.3 * post.summary()["sd"]).all()

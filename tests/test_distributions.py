@@ -40,9 +40,7 @@ def test_pdf_cdf_and_ppf_agree(truth, n, bounded, seed):
     grid = fitted.ppf(np.linspace(0.2, 0.9, 20_001))
     assert integrate.trapezoid(fitted.pdf(grid), grid) == pytest.approx(0.7, rel=0.01)
     if not bounded:
-        np.testing.assert_allclose(
-            [fitted.cdf(fitted.ppf(1e-30)), fitted.sf(fitted.isf(1e-30))], 1e-30, rtol=1e-3
-        )
+        np.testing.assert_allclose([fitted.cdf(fitted.ppf(1e-30)), fitted.sf(fitted.isf(1e-30))], 1e-30, rtol=1e-3)
 
 
 def test_no_sag_at_a_bound_and_nothing_beyond():
@@ -91,15 +89,11 @@ def test_marginal_conditional_and_cdf_follow_from_the_density():
     pair, grid = joint.marginal(["a", "b"]), np.linspace(-60, 60, 20_001)
     line = np.column_stack([np.full_like(grid, 0.7), np.full_like(grid, 4), grid])
     assert integrate.trapezoid(joint.pdf(line), grid) == pytest.approx(pair.pdf([0.7, 4]), rel=1e-5)
-    assert joint.conditional({0: 0.7}).pdf([4, 1]) == pytest.approx(
-        joint.pdf([0.7, 4, 1]) / stats.beta.pdf(0.7, 5, 2)
-    )
+    assert joint.conditional({0: 0.7}).pdf([4, 1]) == pytest.approx(joint.pdf([0.7, 4, 1]) / stats.beta.pdf(0.7, 5, 2))
     assert joint.conditional({0: 0.7}).conditional({"b": 4}).pdf(1) == pytest.approx(
         joint.pdf([0.7, 4, 1]) / pair.pdf([0.7, 4])
     )
-    assert pair.cdf([0.7, 4]) == pytest.approx(
-        (pair.rvs(200_000, 1) <= [0.7, 4]).all(axis=1).mean(), abs=0.004
-    )
+    assert pair.cdf([0.7, 4]) == pytest.approx((pair.rvs(200_000, 1) <= [0.7, 4]).all(axis=1).mean(), abs=0.004)
     assert joint.logpdf([[1.2, 4, 0], [0.5, 1, 0], [0.5, np.inf, 0]]).tolist() == [-np.inf] * 3
 
 
@@ -114,9 +108,7 @@ def test_discrete_margins():
     )
 
 
-@pytest.mark.parametrize(
-    "corr", [[[1, 1], [1, 1]], [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[2, 0], [0, 1]], [[1]]]
-)
+@pytest.mark.parametrize("corr", [[[1, 1], [1, 1]], [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[2, 0], [0, 1]], [[1]]])
 def test_impossible_correlations_are_refused(corr):
     with pytest.raises(ValueError, match="corr"):
         ab.MetaGaussian(corr, [stats.norm()] * 2)
@@ -139,9 +131,7 @@ def test_repair_is_the_nearest_valid_matrix():
 
 def test_noise_is_shrunk_and_weak_correlations_survive():
     truth = np.r_[np.zeros(5000), np.full(100, 0.06), 0.6]
-    shrunk = shrink_correlations(
-        truth + np.random.default_rng(1).normal(0, 0.01, len(truth)), np.full(len(truth), 1e4)
-    )
+    shrunk = shrink_correlations(truth + np.random.default_rng(1).normal(0, 0.01, len(truth)), np.full(len(truth), 1e4))
     assert shrunk[:5000].std() < 0.01 / 5
     assert shrunk[5000:-1].mean() > 0.05
     assert shrunk[-1] == pytest.approx(0.6, abs=0.03)

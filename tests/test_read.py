@@ -16,9 +16,7 @@ def clean(data):
 
 
 def assert_reads_as(table, frame):
-    pd.testing.assert_frame_equal(
-        pd.concat([table.parameters, table.summaries], axis=1), frame, check_exact=True
-    )
+    pd.testing.assert_frame_equal(pd.concat([table.parameters, table.summaries], axis=1), frame, check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -39,9 +37,7 @@ def test_other_programs_layouts(data, clean, name):
 
 def test_two_files(data, clean):
     folder = data / "tables"
-    assert_reads_as(
-        ab.read_table(folder / "split-parameters.txt", summary_file=folder / "split-summaries.txt"), clean
-    )
+    assert_reads_as(ab.read_table(folder / "split-parameters.txt", summary_file=folder / "split-summaries.txt"), clean)
 
 
 WRITERS = {
@@ -128,9 +124,7 @@ def test_an_ambiguous_comma_is_not_guessed(tmp_path):
 
 
 def test_missing_values_and_notes_are_reported(tmp_path, clean):
-    clean.assign(sd=clean["sd"].where(clean.index > 1), remarks="checked").to_csv(
-        tmp_path / "a.csv", na_rep="NA"
-    )
+    clean.assign(sd=clean["sd"].where(clean.index > 1), remarks="checked").to_csv(tmp_path / "a.csv", na_rep="NA")
     with pytest.warns(ab.AbcWarning, match="2 of 60"), pytest.warns(ab.AbcWarning, match="remarks"):
         assert_reads_as(ab.read_table(tmp_path / "a.csv", NAMES), clean[2:].reset_index(drop=True))
 

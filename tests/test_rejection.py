@@ -56,8 +56,7 @@ def test_ties_do_not_depend_on_order(adjust):
     theta = rng.normal(size=(4000, 1))
     counts, order = rng.poisson(np.exp(theta), (4000, 2)), rng.permutation(4000)
     first, second = (
-        ab.rejection(ab.Table(theta[rows], counts[rows]), [3, 2], 0.05, adjust)
-        for rows in (slice(None), order)
+        ab.rejection(ab.Table(theta[rows], counts[rows]), [3, 2], 0.05, adjust) for rows in (slice(None), order)
     )
     pd.testing.assert_frame_equal(first.summary(), second.summary(), rtol=1e-6)
 
@@ -79,9 +78,7 @@ def test_adjustment_finds_the_normal_posterior_whatever_the_origin(adjust):
 
 @pytest.mark.parametrize("adjust", ADJUSTMENTS)
 def test_bounds_and_integers_hold(adjust):
-    model = ab.Model(
-        {"p": stats.uniform(), "n": stats.poisson(2)}, lambda t, rng: t + rng.normal(0, 0.3, t.shape)
-    )
+    model = ab.Model({"p": stats.uniform(), "n": stats.poisson(2)}, lambda t, rng: t + rng.normal(0, 0.3, t.shape))
     table = ab.simulate(model, 20_000, seed=1)
     for post in (
         ab.rejection(table, [1.3, -0.3], 0.2, adjust),

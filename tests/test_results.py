@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -18,9 +20,7 @@ def table():
 @pytest.fixture(scope="module", params=["copula", "weighted"])
 def post(request, table):
     return (
-        ab.copula_abc(table, [1, 4, 0])
-        if request.param == "copula"
-        else ab.rejection(table, [1, 4, 0], 0.05, "linear")
+        ab.copula_abc(table, [1, 4, 0]) if request.param == "copula" else ab.rejection(table, [1, 4, 0], 0.05, "linear")
     )
 
 
@@ -90,5 +90,5 @@ def test_forest_labels_do_not_overlap_at_250_parameters():
     figure.canvas.draw()
     boxes = [text.get_window_extent() for ax in figure.axes for text in ax.get_yticklabels()]
     assert len(boxes) == 250
-    assert not any(a.shrunk(1, 0.85).overlaps(b.shrunk(1, 0.85)) for a, b in zip(boxes, boxes[1:]))
+    assert not any(a.shrunk(1, 0.85).overlaps(b.shrunk(1, 0.85)) for a, b in pairwise(boxes))
     plt.close(figure)

@@ -29,16 +29,12 @@ COMMAND = [sys.executable, "-c", "from abcopula.runner.cli import main; main()"]
 
 
 def abcopula(folder, *arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *arguments], cwd=folder, capture_output=True, text=True, timeout=200, **options
-    )
+    return subprocess.run([*COMMAND, *arguments], cwd=folder, capture_output=True, text=True, timeout=200, **options)
 
 
 def snapshot(folder):
     return {
-        path: path.read_bytes()
-        for part in ("notebooks", "figures", "docs")
-        for path in (folder / part).rglob("*.*")
+        path: path.read_bytes() for part in ("notebooks", "figures", "docs") for path in (folder / part).rglob("*.*")
     }
 
 
@@ -113,10 +109,7 @@ def test_changed_parameters_leave_committed_files_alone(project):
     assert nbformat.read(project / "output" / "01_tiny.ipynb", 4).cells[-1].outputs[0].text == f"1.2 {word}\n"
     papermill = [sys.executable, "-m", "papermill", "notebooks/01_tiny.ipynb", "out.ipynb", "-p"]
     assert subprocess.run([*papermill, "n", "1e1"], cwd=project, capture_output=True).returncode == 0
-    assert (
-        b"Did you mean 'word'"
-        in subprocess.run([*papermill, "wrod", "1"], cwd=project, capture_output=True).stderr
-    )
+    assert b"Did you mean 'word'" in subprocess.run([*papermill, "wrod", "1"], cwd=project, capture_output=True).stderr
     assert snapshot(project) == before
     assert len(list((project / "output").rglob("line.png"))) == 2
 
@@ -126,9 +119,7 @@ def test_a_failure_names_the_cell_and_keeps_earlier_outputs(project):
     shutil.copytree(project / "figures", project / "output" / "figures")
     result = abcopula(project, "run", "-p", "n", "5")
     assert result.returncode == 1 and "code cell 5" in result.stderr and "ZeroDivisionError" in result.stderr
-    assert (project / "output/figures/01_tiny/line.png").read_bytes() == before[
-        project / "figures/01_tiny/line.png"
-    ]
+    assert (project / "output/figures/01_tiny/line.png").read_bytes() == before[project / "figures/01_tiny/line.png"]
 
 
 def test_ctrl_c_stops_the_kernel_and_writes_nothing(project):
@@ -178,11 +169,7 @@ def test_check_finds_missing_figures_and_changed_plotting_code(project):
     (project / "figures/01_tiny/line.pdf").unlink()
     (project / "figures/09_gone").mkdir()
     report = abcopula(project, "check").stderr
-    assert (
-        "line.pdf missing" in report
-        and "the picture in code cell 3" in report
-        and "09_gone is stale" in report
-    )
+    assert "line.pdf missing" in report and "the picture in code cell 3" in report and "09_gone is stale" in report
 
 
 def test_a_sweep_gathers_results_survives_a_failure_and_resumes(project):

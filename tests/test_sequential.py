@@ -62,10 +62,7 @@ def test_socks_reach_the_exact_posterior():
     )
     assert (post.draws["n_socks"] == 2 * post.draws["n_pairs"] + post.draws["n_odd"]).all()
     for name in socks.NAMES:
-        assert (
-            np.abs(post.margin(name).cdf(np.arange(150)) - exact.margin(name).cdf(np.arange(150))).max()
-            < 0.015
-        )
+        assert np.abs(post.margin(name).cdf(np.arange(150)) - exact.margin(name).cdf(np.arange(150))).max() < 0.015
 
 
 @pytest.mark.parametrize("budget", [200, 1234, 8000])
@@ -113,9 +110,7 @@ def test_workers_and_a_store_change_nothing(tmp_path):
     with pytest.raises(ValueError, match="another observation"):
         ab.sequential_abc(model, [0.5], 2000, seed=1, store=tmp_path)
     ab.save_posterior(plain, tmp_path / "post.npz")
-    pd.testing.assert_frame_equal(
-        ab.load_posterior(tmp_path / "post.npz").reports["rounds"], plain.reports["rounds"]
-    )
+    pd.testing.assert_frame_equal(ab.load_posterior(tmp_path / "post.npz").reports["rounds"], plain.reports["rounds"])
 
 
 def test_stops_at_a_tolerance_or_a_time_limit():

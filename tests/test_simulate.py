@@ -54,10 +54,7 @@ def test_a_few_slow_calls_use_every_worker():
         time.sleep(0.4)
         return [os.getpid()]
 
-    assert (
-        ab.simulate(ab.Model(PRIOR, slow, vectorized=False), 10, seed=1, n_jobs=2).summaries["s1"].nunique()
-        == 2
-    )
+    assert ab.simulate(ab.Model(PRIOR, slow, vectorized=False), 10, seed=1, n_jobs=2).summaries["s1"].nunique() == 2
 
 
 @pytest.mark.parametrize("vectorized", [True, False])
@@ -122,9 +119,7 @@ def test_a_joint_prior_finds_its_flat_edges():
             )
 
         def logpdf(self, x):
-            return (
-                stats.uniform.logpdf(x[:, 0], 2, 3) + stats.expon.logpdf(x[:, 1]) + stats.norm.logpdf(x[:, 2])
-            )
+            return stats.uniform.logpdf(x[:, 0], 2, 3) + stats.expon.logpdf(x[:, 1]) + stats.norm.logpdf(x[:, 2])
 
     assert ab.JointPrior(["a", "b", "c"], Wedge()).bounds == {
         "a": (2, 5),

@@ -103,12 +103,9 @@ class Posterior:
         """Each parameter's `median`, and the `lower` and `upper` ends of its central interval."""
         tail = (1 - positive(level, "level", 1)) / 2
         rows = [
-            quantiles(x.to_numpy(dtype=float), self._weights, [0.5, tail, 1 - tail])
-            for _, x in self._draws.items()
+            quantiles(x.to_numpy(dtype=float), self._weights, [0.5, tail, 1 - tail]) for _, x in self._draws.items()
         ]
-        return pd.DataFrame(
-            rows, index=pd.Index(self.names, name="parameter"), columns=["median", "lower", "upper"]
-        )
+        return pd.DataFrame(rows, index=pd.Index(self.names, name="parameter"), columns=["median", "lower", "upper"])
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Mean, sd, median, mode and the central interval (`lower`, `upper`) of each parameter."""
@@ -121,9 +118,7 @@ class Posterior:
 
     def corr(self) -> pd.DataFrame:
         """The weighted Pearson correlations of the draws; NaN for a parameter that does not vary."""
-        covariance = np.atleast_2d(
-            np.cov(self._draws.to_numpy(dtype=float).T, aweights=self._weights, ddof=0)
-        )
+        covariance = np.atleast_2d(np.cov(self._draws.to_numpy(dtype=float).T, aweights=self._weights, ddof=0))
         sd = np.sqrt(np.diag(covariance))
         with np.errstate(invalid="ignore", divide="ignore"):
             return pd.DataFrame(covariance / np.outer(sd, sd), index=self.names, columns=self.names)
@@ -150,11 +145,7 @@ class Posterior:
             raise ImportError('to_arviz needs ArviZ: run pip install ".[arviz]" in the project') from None
         draws = self._draws if np.ptp(self._weights) == 0 else self.sample(n, seed)
         chain = {name: column.to_numpy()[None] for name, column in draws.items()}
-        return (
-            arviz.from_dict(posterior=chain)
-            if arviz.__version__ < "1"
-            else arviz.from_dict({"posterior": chain})
-        )
+        return arviz.from_dict(posterior=chain) if arviz.__version__ < "1" else arviz.from_dict({"posterior": chain})
 
     def _title(self) -> str:
         p = len(self.names)

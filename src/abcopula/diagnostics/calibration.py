@@ -86,9 +86,7 @@ class Calibration(Check):
         if self.faults:
             return f"Not calibrated: {listing([f'{name} is {fault}' for name, fault in self.faults.items()], 5)}."
         idle = self.contraction.index[self.contraction < 0.1]
-        remark = (
-            f" But it says little more than the prior about {listing(list(idle), 5)}." if len(idle) else ""
-        )
+        remark = f" But it says little more than the prior about {listing(list(idle), 5)}." if len(idle) else ""
         return f"Calibrated, as far as {len(self.ranks)} tests can tell.{remark}"
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
@@ -141,20 +139,12 @@ def calibration(
     checked_table(table, Table)
     n_tests, rng = count(n_tests, "n_tests", 10, 20_000), np.random.default_rng(seed)
     if n_tests > len(table) / 2:
-        raise ValueError(
-            f"n_tests is {n_tests}, but at most half of the table's {len(table):,} rows can be held out"
-        )
-    fits_in_memory(
-        table.theta.nbytes + table.stats.nbytes, "a copy of the table", "Use table.take(slice(n))."
-    )
+        raise ValueError(f"n_tests is {n_tests}, but at most half of the table's {len(table):,} rows can be held out")
+    fits_in_memory(table.theta.nbytes + table.stats.nbytes, "a copy of the table", "Use table.take(slice(n)).")
     eligible: Any = len(table)
     if near is not None:
-        squared = neighbours.distances_to(
-            table, table.observation(near), neighbours.scale_factors(table, "mad")
-        )
-        eligible = neighbours.nearest(
-            squared, max(n_tests, neighbours.rows_to_keep(quantile, len(table)))
-        ).rows
+        squared = neighbours.distances_to(table, table.observation(near), neighbours.scale_factors(table, "mad"))
+        eligible = neighbours.nearest(squared, max(n_tests, neighbours.rows_to_keep(quantile, len(table)))).rows
     tests = np.sort(rng.choice(eligible, n_tests, replace=False))
     rest, tally = QueriedTable.holding_out(table, tests), _Tally(table, tests, rng)
 
@@ -166,9 +156,7 @@ def calibration(
             raise
         tally.add(i, posterior)
 
-    with warnings.catch_warnings(
-        action="ignore", category=AbcWarning
-    ):  # some held-out rows are bound to be extreme
+    with warnings.catch_warnings(action="ignore", category=AbcWarning):  # some held-out rows are bound to be extreme
         run(0)  # alone, so that whatever the table remembers is worked out once
         thread_map(run, range(1, n_tests), "calibrating", parallel=parallel)
     return tally.result()
@@ -214,7 +202,7 @@ class _Tally:
 
     def result(self) -> Calibration:
         ranks, errors, sds = (pd.DataFrame(values, columns=self.names) for values in self.values)
-        prior = self.table.theta[np.ix_(thinned(len(self.table), 20_000), self.columns)].std(
+        prior = self.table.theta[np.ix_(thinned(len(self.table), 20_000), np.array(self.columns))].std(
             axis=0, dtype=float
         )
         first, second = np.triu_indices(len(self.names), 1)

@@ -45,7 +45,8 @@ class GoodnessOfFit(Check):
     @property
     def verdict(self) -> str:
         if not self.passed:
-            return f"The model does not make data like these (p = {self.p_value:.2g}). They clash in {listing(self.clashing, 6)}."
+            culprits = listing(self.clashing, 6)
+            return f"The model does not make data like these (p = {self.p_value:.2g}). They clash in {culprits}."
         if self.n_tests < 2 / SIGNIFICANCE:
             return f"Too few simulations to reject any model (p = {self.p_value:.2g})."
         return f"The model could have made these data (p = {self.p_value:.2g})."
@@ -56,9 +57,7 @@ class GoodnessOfFit(Check):
         ]
 
 
-def goodness_of_fit(
-    table: Table, observed: Any, seed: int | None = 0, *, n_tests: int = 1999
-) -> GoodnessOfFit:
+def goodness_of_fit(table: Table, observed: Any, seed: int | None = 0, *, n_tests: int = 1999) -> GoodnessOfFit:
     """Compare the observation with the table's own rows.
 
     Oddness is measured in four ways: the most extreme summary; the summary least expected given the
@@ -78,12 +77,8 @@ def goodness_of_fit(
     target, n_tests = table.observation(observed), min(count(n_tests, "n_tests", 19, 10**5), len(table) // 2)
     if n_tests < 19:
         raise ValueError(f"too few rows: a p-value needs 38 simulations, and the table has {len(table)}")
-    rows = np.random.default_rng(seed).choice(
-        len(table), min(len(table), n_tests + _REFERENCE_ROWS), replace=False
-    )
-    values = np.vstack(
-        [target, table.rows(rows)[1]]
-    )  # the observation, the held-out rows, then the reference
+    rows = np.random.default_rng(seed).choice(len(table), min(len(table), n_tests + _REFERENCE_ROWS), replace=False)
+    values = np.vstack([target, table.rows(rows)[1]])  # the observation, the held-out rows, then the reference
     with serial_blas():
         scores = np.array([_extended_scores(column, column[n_tests + 1 :]) for column in values.T]).T
         tested, reference = scores[: n_tests + 1], scores[n_tests + 1 :]
@@ -126,17 +121,13 @@ def _extended_scores(values: Array, reference: Array) -> Array:
 def _precision(reference: Array) -> Array:
     covariance = np.atleast_2d(np.cov(reference.T))
     # The ridge matters only when the columns are nearly as many as the rows, or repeat one another.
-    return np.linalg.inv(
-        covariance + np.eye(len(covariance)) * max(1e-6, (len(covariance) / len(reference)) ** 2)
-    )
+    return np.linalg.inv(covariance + np.eye(len(covariance)) * max(1e-6, (len(covariance) / len(reference)) ** 2))
 
 
 def _conditional_scores(tested: Array, reference: Array) -> tuple[Array, Array]:
     """Each summary's standardised residual on all the others and their squares, and its variance before that."""
     q = tested.shape[1]
-    x, fitted = (
-        np.hstack([z, np.minimum(z**2, 25) * (q < len(reference) / 20)]) for z in (tested, reference)
-    )
+    x, fitted = (np.hstack([z, np.minimum(z**2, 25) * (q < len(reference) / 20)]) for z in (tested, reference))
     precision = _precision(fitted)
     pull = (x - fitted.mean(axis=0)) @ precision
     # A summary and its own square are left out together: this inverts their block of the precision.
@@ -170,9 +161,7 @@ def posterior_predictive(
     run_seed, names = seed_for(seed), checked_model(model).names
     columns = [position(name, posterior.names, "parameter in the posterior") for name in names]
     given = posterior.sample(n, run_seed).to_numpy(dtype=float)[:, columns]
-    theta, stats, summary_names = simulate_rows(
-        Run(model, run_seed, stream=1, given=given), len(given), n_jobs
-    )
+    theta, stats, summary_names = simulate_rows(Run(model, run_seed, stream=1, given=given), len(given), n_jobs)
     return Table.adopt(theta, stats, names, summary_names, model.prior.bounds)
 
 

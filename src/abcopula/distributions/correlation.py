@@ -62,9 +62,7 @@ class Repair(NamedTuple):
     """Of any one correlation."""
 
 
-def nearest_correlation(
-    corr: ArrayLike, least_eigenvalue: float = 1e-6, errors: ArrayLike | None = None
-) -> Repair:
+def nearest_correlation(corr: ArrayLike, least_eigenvalue: float = 1e-6, errors: ArrayLike | None = None) -> Repair:
     """The nearest positive-definite correlation matrix, by alternating between the two conditions (ADMM).
 
     With `errors`, a matrix of standard errors, changes are measured in those units, so that well-known

@@ -107,9 +107,7 @@ class EmpiricalDensity(Margin):
         for tail, signed in ((self._lower, x), (self._upper, -x)):
             beyond = signed < tail.grid[0]
             if beyond.any():
-                result[beyond] += (
-                    -np.inf if tail.bounded else tail.slopes[0] * (signed[beyond] - tail.grid[0])
-                )
+                result[beyond] += -np.inf if tail.bounded else tail.slopes[0] * (signed[beyond] - tail.grid[0])
         return result[()]
 
     def logcdf(self, x: ArrayLike) -> Array:
@@ -181,9 +179,7 @@ class _LowerTail:
         with np.errstate(all="ignore"):
             # The width that would hold the remaining mass if the density were flat.
             flat = np.exp(log_mass - self.log_density[cell]) * -np.expm1(self.log_below[cell] - log_mass)
-            width = np.where(
-                np.abs(slope * flat) < 1e-12, flat, np.log1p(np.maximum(slope * flat, -1)) / slope
-            )
+            width = np.where(np.abs(slope * flat) < 1e-12, flat, np.log1p(np.maximum(slope * flat, -1)) / slope)
             inside = np.minimum(self.grid[cell] + width, self.grid[cell + 1])
             before = self.grid[0] + (0 if self.bounded else (log_mass - self.log_below[0]) / self.slopes[0])
         return np.where(log_mass <= self.log_below[0], before, inside)
@@ -237,9 +233,7 @@ class EmpiricalMass(Margin):
         return f"EmpiricalMass(mean={self.mean():.4g}, sd={self.std():.4g})"
 
 
-def fit_margin(
-    draws: Array, weights: Array, bounds: Bounds, integer: bool
-) -> EmpiricalDensity | EmpiricalMass:
+def fit_margin(draws: Array, weights: Array, bounds: Bounds, integer: bool) -> EmpiricalDensity | EmpiricalMass:
     """A mass function for an integer, or for a parameter that takes only a few values; else a density."""
     carried = draws[weights > 0]
     if integer or len(np.unique(carried)) <= max(1, min(20, len(carried) // 10)):

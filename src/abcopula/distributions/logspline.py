@@ -37,9 +37,7 @@ def fit_log_density(values: Array, mass: Array, n: float, bounds: Bounds) -> tup
     basis = splines(grid)
     # Scaling by each interval's own width lets the fit bend where the draws are dense.
     roughness = splines(knots[:-1] + widths / 2, nu=3) * widths[:, None] ** 3
-    coefficients, strength = _smoothest_fit(
-        basis, roughness, widths**3, n * _binned(values, mass, grid), grid
-    )
+    coefficients, strength = _smoothest_fit(basis, roughness, widths**3, n * _binned(values, mass, grid), grid)
 
     log_density, curvature = basis @ coefficients, splines(knots[[0, -1]], nu=2) @ coefficients
     left = _tail(-grid[::-1], log_density[::-1], curvature[0], -low)
@@ -68,9 +66,7 @@ def _floor(values: Array, mass: Array, n: float, grid: Array) -> Array:
         # The outermost draws' mean excess is the scale of an exponential tail.
         scale = shares[:m] @ (outer[:m] - outer[m]) / shares[:m].sum()
         beyond = (side * grid - outer[0]) / scale
-        tail = (
-            np.log(min(0.5 / n, shares[0]) / scale) - beyond - beyond**2 / (2 * max(variance / scale**2, 25))
-        )
+        tail = np.log(min(0.5 / n, shares[0]) / scale) - beyond - beyond**2 / (2 * max(variance / scale**2, 25))
         floor = np.where(beyond > 0, tail, floor)
     return floor
 
@@ -98,18 +94,12 @@ def _knots(values: Array, mass: Array, n: float, low: float, high: float) -> Arr
             inside = graded[::side][side * graded[::side] > side * limit]
             sliver = len(inside) > 1 and abs(inside[0] - limit) < abs(inside[1] - inside[0]) / 2
             graded = np.r_[limit, inside[int(sliver) :]][::side]
-    body = np.interp(
-        [0.05, 0.95], np.cumsum(mass), values
-    )  # within it, no dip between modes may go unknotted
+    body = np.interp([0.05, 0.95], np.cumsum(mass), values)  # within it, no dip between modes may go unknotted
     for _ in range(24):
         widths = np.diff(graded)
         beside = np.minimum(np.r_[np.inf, widths[:-1]], np.r_[widths[1:], np.inf])
         wide = widths > 4 * beside
-        wide |= (
-            (widths > max((body[1] - body[0]) / 16, 2 * least))
-            & (graded[:-1] > body[0])
-            & (graded[1:] < body[1])
-        )
+        wide |= (widths > max((body[1] - body[0]) / 16, 2 * least)) & (graded[:-1] > body[0]) & (graded[1:] < body[1])
         if not wide.any() or len(graded) > 150:
             break
         graded = np.sort(np.r_[graded, (graded[:-1] + widths / 2)[wide]])
@@ -124,9 +114,7 @@ def _binned(values: Array, mass: Array, grid: Array) -> Array:
     return np.bincount(cell, mass - upper, len(grid)) + np.bincount(cell + 1, upper, len(grid))
 
 
-def _smoothest_fit(
-    basis: Array, roughness: Array, cubic: Array, counts: Array, grid: Array
-) -> tuple[Array, float]:
+def _smoothest_fit(basis: Array, roughness: Array, cubic: Array, counts: Array, grid: Array) -> tuple[Array, float]:
     """Spline coefficients, and the penalty's strength, at the best marginal likelihood (by Laplace).
 
     `cubic` is the roughness of a plain cubic. Every fit but the first is charged little for that

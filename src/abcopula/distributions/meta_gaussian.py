@@ -151,9 +151,7 @@ class _Shifted(Margin):
     def logpdf(self, x: ArrayLike) -> Array:
         x = np.asarray(x, dtype=float)
         z = _central_score(self._base, x)
-        return (
-            _log_density(self._base, x) + (z**2 - ((z - self._mean) / self._sd) ** 2) / 2 - np.log(self._sd)
-        )
+        return _log_density(self._base, x) + (z**2 - ((z - self._mean) / self._sd) ** 2) / 2 - np.log(self._sd)
 
     def logcdf(self, x: ArrayLike) -> Array:
         return log_ndtr(self._standardised(x))

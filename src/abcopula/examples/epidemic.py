@@ -18,9 +18,7 @@ SURVEY = 1000
 PRIOR = {"beta": stats.lognorm(0.5, scale=0.4), "gamma": stats.lognorm(0.2, scale=0.125)}
 
 
-def runge_kutta(
-    rates: Callable[[Array], Array], start: Array, interval: float, n_readings: int, n_steps: int
-) -> Array:
+def runge_kutta(rates: Callable[[Array], Array], start: Array, interval: float, n_readings: int, n_steps: int) -> Array:
     """The state at `n_readings` times that are `interval` apart, by `n_steps` classical steps between each."""
     state, step, readings = start, interval / n_steps, [start]
     for _ in range(n_readings - 1):

@@ -60,7 +60,7 @@ def returns(currencies: Sequence[str] = CURRENCIES, start: str = "2007", end: st
     for date in (start, end):
         if pd.isna(pd.to_datetime(date, format="ISO8601", errors="coerce")):
             raise ValueError(f"write dates as year-month-day, such as 2007-01-31, not {date!r}")
-    daily = 100 * np.log(rates.loc[start:end, list(chosen)]).diff().iloc[1:]  # type: ignore[misc]
+    daily = 100 * np.log(rates.loc[start:end, list(chosen)]).diff().iloc[1:]
     if len(daily) < _FEWEST_DAYS:
         raise ValueError(
             f"{start} to {end} holds {len(daily)} days of the 2007 to 2013 data, and {_FEWEST_DAYS} are needed"
@@ -78,11 +78,7 @@ def log_likelihood(x: Array, a: float, b: float, g: float, k: float) -> float:
 
     def slope(z: Array) -> Array:
         bend = np.tanh(g * z / 2)
-        return (
-            b
-            * (1 + z**2) ** k
-            * ((1 + 0.8 * bend) * (1 + 2 * k * z**2 / (1 + z**2)) + 0.4 * g * z * (1 - bend**2))
-        )
+        return b * (1 + z**2) ** k * ((1 + 0.8 * bend) * (1 + 2 * k * z**2 / (1 + z**2)) + 0.4 * g * z * (1 - bend**2))
 
     grid = np.sinh(np.linspace(-4, 4, 401))
     z = np.interp(x, quantile(grid, a, b, g, k), grid)
@@ -102,9 +98,7 @@ def likelihood_posterior(x: Any, seed: int = 0, n_draws: int = 3000) -> Posterio
         theta = mean + t @ factor.T
         inside = ((theta > low) & (theta < high)).all(axis=1)
         theta, t = theta[inside], t[inside]
-        logs = np.array([log_likelihood(x, *row) for row in theta]) + 5 * np.log1p(
-            np.square(t).sum(axis=1) / 6
-        )
+        logs = np.array([log_likelihood(x, *row) for row in theta]) + 5 * np.log1p(np.square(t).sum(axis=1) / 6)
         logs += sum(prior.logpdf(column) for prior, column in zip(PRIOR.values(), theta.T))
         # While the proposal is poor, flattened weights keep a single draw from taking over.
         softened = np.exp(np.minimum(logs - np.sort(logs)[-20], 0))
@@ -124,9 +118,7 @@ def likelihood_posterior(x: Any, seed: int = 0, n_draws: int = 3000) -> Posterio
 def _octile_summaries(octiles: Array) -> Array:
     e1, e2, e3, e4, e5, e6, e7 = np.moveaxis(octiles, -1, 0)
     width = e6 - e2
-    return np.stack(
-        [e4, np.log(width), (e6 + e2 - 2 * e4) / width, np.log((e7 - e5 + e3 - e1) / width)], axis=-1
-    )
+    return np.stack([e4, np.log(width), (e6 + e2 - 2 * e4) / width, np.log((e7 - e5 + e3 - e1) / width)], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -220,9 +212,7 @@ class Market:
             octiles[row], scores.ravel()[order.ravel()] = z.take(order[:, places]), ranked
             corr[row] = (scores @ scores.T)[upper]
         own = _octile_summaries(quantile(octiles, *self._margins(theta))).reshape(len(theta), -1)
-        return dict(
-            zip(self.summary_names, np.hstack([own, np.arctanh(np.clip(corr, -1 + 1e-12, 1 - 1e-12))]).T)
-        )
+        return dict(zip(self.summary_names, np.hstack([own, np.arctanh(np.clip(corr, -1 + 1e-12, 1 - 1e-12))]).T))
 
     def model(self, simulator: Any = None) -> Model:
         """The model, with the usual summaries or another simulator's."""
@@ -233,18 +223,12 @@ class Market:
     def with_valid_matrices(self, posterior: Posterior, n: int = 500, seed: int = 0) -> Posterior:
         """`n` draws, each with its correlations moved to the valid matrix that is nearest in posterior sds.
 
-        `settings` gains the share that were `valid` already, and the median `largest_change`.
+        `settings` gains the share that were `valid` already.
         """
         draws = posterior.sample(n, seed)[self.names]
         with serial_blas():
             errors = self.matrices([posterior.draws[self.names].std()])[0]
             repairs = [nearest_correlation(matrix, 1e-4, errors) for matrix in self.matrices(draws)]
         draws[self.pair_names] = np.array([repair.corr[self._upper] for repair in repairs])
-        changes = np.array([repair.largest_change for repair in repairs])
-        settings = posterior.settings | {
-            "valid": float(np.mean(changes == 0)),
-            "largest_change": float(np.median(changes)),
-        }
-        return Posterior(
-            draws, method=f"{posterior.method}, repaired", bounds=posterior.bounds, settings=settings
-        )
+        settings = posterior.settings | {"valid": float(np.mean([repair.distance == 0 for repair in repairs]))}
+        return Posterior(draws, method=f"{posterior.method}, repaired", bounds=posterior.bounds, settings=settings)

@@ -22,9 +22,7 @@ class GridPosterior:
         for _ in range(2):
             self.limits = np.array(limits, dtype=float)
             self.cell = np.ptp(self.limits, axis=1) / _SIDE
-            self.x, self.y = (
-                low + (np.arange(_SIDE) + 0.5) * step for low, step in zip(self.limits[:, 0], self.cell)
-            )
+            self.x, self.y = (low + (np.arange(_SIDE) + 0.5) * step for low, step in zip(self.limits[:, 0], self.cell))
             self.points = np.stack(np.meshgrid(self.x, self.y), axis=-1).reshape(-1, 2)
             logs = log_density(self.points)
             if not logs.max() > -np.inf:
@@ -68,14 +66,10 @@ class GridPosterior:
             piece = pieces.pop(0)
             along = self.points[piece, np.argmax(self.points[piece].std(axis=0) / unit * [1, 1.001])]
             piece = piece[np.lexsort((piece, along))]
-            pieces += np.split(
-                piece, [np.searchsorted(np.cumsum(self.mass[piece]), self.mass[piece].sum() / 2)]
-            )
+            pieces += np.split(piece, [np.searchsorted(np.cumsum(self.mass[piece]), self.mass[piece].sum() / 2)])
         region = np.zeros(len(self.mass) + 1, dtype=int)
         for number, piece in enumerate(pieces, 1):
             region[piece] = number
-        cells = KDTree(self.points / self.cell).query(
-            posterior.draws.to_numpy() / self.cell, distance_upper_bound=1
-        )[1]
+        cells = KDTree(self.points / self.cell).query(posterior.draws.to_numpy() / self.cell, distance_upper_bound=1)[1]
         found = np.bincount(region[cells], posterior.weights, n_regions + 1)
         return float(np.abs(found - np.bincount(region[:-1], self.mass, n_regions + 1)).sum() / 2)

@@ -31,10 +31,7 @@ class LinearGaussian:
     def rvs(self, size: int, random_state: np.random.Generator) -> Array:
         """Draws from the prior."""
         # SciPy's own draws go through an SVD, whose signs differ between BLAS builds.
-        return (
-            random_state.standard_normal((size, self.design.shape[1]))
-            @ np.linalg.cholesky(self._covariance()).T
-        )
+        return random_state.standard_normal((size, self.design.shape[1])) @ np.linalg.cholesky(self._covariance()).T
 
     def logpdf(self, theta: Array) -> Array:
         """The prior's log-density."""

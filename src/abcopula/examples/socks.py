@@ -142,11 +142,7 @@ class Prior:
 
     def logpdf(self, theta: Array) -> Array:
         n_socks, n_pairs, n_odd = np.maximum(theta, 0).T
-        valid = (
-            (theta >= 0).all(axis=1)
-            & (theta == np.rint(theta)).all(axis=1)
-            & (n_socks == 2 * n_pairs + n_odd)
-        )
+        valid = (theta >= 0).all(axis=1) & (theta == np.rint(theta)).all(axis=1) & (n_socks == 2 * n_pairs + n_odd)
         return np.where(valid, self.log_total(n_socks) + self.log_pairs(n_pairs, n_socks // 2), -np.inf)
 
 
@@ -197,9 +193,7 @@ def exact_posterior(
     unique, pairs = count(unique, "unique"), count(pairs, "pairs")
     n_picked = unique + 2 * pairs
     if n_picked > MOST_SOCKS or prior.beyond(MOST_SOCKS) > 1e-10:
-        raise ValueError(
-            f"the exact sum stops at {MOST_SOCKS:,} socks, and these data or this prior reach further"
-        )
+        raise ValueError(f"the exact sum stops at {MOST_SOCKS:,} socks, and these data or this prior reach further")
     blocks, log_evidence = [], -np.inf
     for first in range(n_picked // 2, MOST_SOCKS // 2 + 1, _BLOCK):
         n_socks, n_pairs, log_joint = _log_joint(prior, np.arange(first, first + _BLOCK), unique, pairs)
@@ -213,9 +207,7 @@ def exact_posterior(
     else:
         raise ValueError(f"the exact sum stops at {MOST_SOCKS:,} socks, and these data call for more")
     if log_evidence < -700:
-        raise ValueError(
-            f"{unique} unmatched socks and {pairs} pairs are all but impossible under this prior"
-        )
+        raise ValueError(f"{unique} unmatched socks and {pairs} pairs are all but impossible under this prior")
     n_socks, n_pairs, log_joint = map(np.concatenate, zip(*blocks))
     kept = log_joint > log_evidence - 50
     draws = pd.DataFrame(dict(zip(NAMES, (n_socks[kept], n_pairs[kept], (n_socks - 2 * n_pairs)[kept]))))
@@ -225,9 +217,7 @@ def exact_posterior(
         "prior_mass_left_out": prior.beyond(most),
     }
     bounds = dict.fromkeys(NAMES, (0, None))
-    return Posterior(
-        draws, np.exp(log_joint[kept] - log_evidence), method="exact", bounds=bounds, settings=settings
-    )
+    return Posterior(draws, np.exp(log_joint[kept] - log_evidence), method="exact", bounds=bounds, settings=settings)
 
 
 _BLOCK = 32
@@ -245,9 +235,7 @@ def _log_joint(prior: Prior, possible: Array, unique: int, pairs: int) -> tuple[
     log_factorial = gammaln(counts + 1)
 
     def log_comb(n: Array, k: int) -> Array:
-        return np.where(
-            counts >= k, log_factorial - log_factorial[k] - log_factorial[np.abs(counts - k)], -np.inf
-        )[n]
+        return np.where(counts >= k, log_factorial - log_factorial[k] - log_factorial[np.abs(counts - k)], -np.inf)[n]
 
     # The sum over k in prob_pick, for every laundry at once. Scaling by its largest term avoids overflow.
     whole, n_odd = n_pairs - pairs, n_socks - 2 * n_pairs

@@ -83,9 +83,7 @@ class ExactPosterior:
 
     def _log_first(self, first: Array) -> Array:
         twist = self.b * (first**2 - 100)
-        return (
-            _log_normal(first, 0, 100) + _log_normal(self.y[0], first, 1) + _log_normal(self.y[1], twist, 2)
-        )
+        return _log_normal(first, 0, 100) + _log_normal(self.y[0], first, 1) + _log_normal(self.y[1], twist, 2)
 
     def _mean_of_second(self, first: Array) -> Array:
         return (self.y[1] + self.b * (first**2 - 100)) / 2
@@ -128,9 +126,7 @@ class ExactPosterior:
         means = self._mean_of_second(first) if i == 1 else np.full(len(first), self.y[i] / 2)
         likely = means[log_weights > log_weights.max() - 40]
         grid = np.linspace(likely.min() - 6, likely.max() + 6, 2001)
-        return EmpiricalDensity.from_grid(
-            grid, logsumexp(log_weights + _log_normal(grid[:, None], means, 0.5), axis=1)
-        )
+        return EmpiricalDensity.from_grid(grid, logsumexp(log_weights + _log_normal(grid[:, None], means, 0.5), axis=1))
 
     def pair_divergence(self, estimate: object) -> float:
         """KL(exact, estimate) of the first two parameters, for any `estimate` with `logpdf`."""

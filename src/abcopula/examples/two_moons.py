@@ -24,9 +24,7 @@ def simulator(theta: Array, rng: np.random.Generator) -> Array:
 
 def model() -> Model:
     """The model, with both parameters uniform from -1 to 1."""
-    return Model(
-        {"theta1": stats.uniform(-1, 2), "theta2": stats.uniform(-1, 2)}, simulator, thread_safe=True
-    )
+    return Model({"theta1": stats.uniform(-1, 2), "theta2": stats.uniform(-1, 2)}, simulator, thread_safe=True)
 
 
 def exact_posterior(observed: ArrayLike) -> GridPosterior:
@@ -36,8 +34,6 @@ def exact_posterior(observed: ArrayLike) -> GridPosterior:
         offset = np.asarray(observed, dtype=float) - _centre(theta)
         radius = np.maximum(np.hypot(*offset.T), 1e-12)
         # Dividing by the radius turns a density of (radius, angle) into one of the point.
-        return np.where(
-            offset[:, 0] > 0, stats.norm.logpdf(radius, RADIUS, RADIUS_SD) - np.log(radius), -np.inf
-        )
+        return np.where(offset[:, 0] > 0, stats.norm.logpdf(radius, RADIUS, RADIUS_SD) - np.log(radius), -np.inf)
 
     return GridPosterior(log_density, [(-1, 1), (-1, 1)])

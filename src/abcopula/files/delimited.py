@@ -5,6 +5,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from pyarrow import csv
 from abcopula.files.layout import MISSING, Layout, find_layout, is_filler
 from abcopula.support.checks import fits_in_memory
 
-_CHUNK = 2**25
+_CHUNK = 2**22
 _HEAD = 2**21
 _LONGEST_LINE = 2**24
 
@@ -33,9 +34,7 @@ class TextFile:
     def _bytes(self) -> Any:
         if self.path.suffix.lower() == ".zip":
             with zipfile.ZipFile(self.path) as archive:
-                members = [
-                    name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1] != "/"
-                ]
+                members = [name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1] != "/"]
                 if len(members) != 1:
                     raise ValueError(f"the archive must hold one file, not {len(members)}")
                 return pa.PythonFile(archive.open(members[0]), "r")
@@ -45,9 +44,13 @@ class TextFile:
             else pa.input_stream(self.path)
         )
 
+    def _utf8(self) -> Any:
+        # Pyarrow skips a byte-order mark itself, and is quickest on a stream that is not transcoded.
+        return pa.transcoding_input_stream(self._bytes(), self.encoding.removesuffix("-sig"), "utf-8")
+
     def _chunks(self, size: int) -> Iterator[bytes]:
         """The text as UTF-8, in pieces that end with whole lines."""
-        with pa.transcoding_input_stream(self._bytes(), self.encoding, "utf-8") as stream:
+        with self._utf8() as stream:
             rest = b""
             while block := stream.read(size):
                 end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
@@ -63,24 +66,24 @@ class TextFile:
 
     def read(self, columns: Sequence[int]) -> pa.Table:
         """These columns as floats, without empty rows, comments or repeats of the header."""
+        fits_in_memory(1.5 * self.path.stat().st_size, "this table", "Split the file, or save it as Parquet.")
+        with suppress(pa.ArrowInvalid), self._utf8() as stream:
+            return self._parse(stream, columns, self.layout.separator, self.layout.first_line)
         parts = []
         for at, chunk in enumerate(self._chunks(_CHUNK)):
             skipped = 0 if at else self.layout.first_line
             try:
-                parts.append(self._parse(chunk, columns, self.layout.separator, skipped))
+                parts.append(self._parse(pa.BufferReader(chunk), columns, self.layout.separator, skipped))
             except pa.ArrowInvalid:
                 # Only a piece that pyarrow cannot take as it stands pays for a pass in Python.
                 parts.append(self._parse_untidy(_split(chunk.decode()), columns, at, skipped))
-            fits_in_memory(
-                sum(part.nbytes for part in parts), "this table", "Read fewer columns with summaries=."
-            )
         return pa.concat_tables(parts)
 
-    def _parse(self, text: bytes, columns: Sequence[int], separator: str, skipped: int) -> pa.Table:
+    def _parse(self, source: Any, columns: Sequence[int], separator: str, skipped: int) -> pa.Table:
         wanted = list(map(str, columns))
         names = list(map(str, range(len(self.layout.names))))
         return csv.read_csv(
-            pa.BufferReader(text),
+            source,
             csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=max(2**20, 4096 * len(names))),
             csv.ParseOptions(delimiter=separator),
             csv.ConvertOptions(
@@ -109,7 +112,7 @@ class TextFile:
                 raise refuse(at, f"has {len(cells)} values, where the other rows have {width}")
             rows[at] = "\t".join((cells + [""] * width)[:width])
         try:
-            return self._parse("\n".join(["", *rows.values(), ""]).encode(), columns, "\t", 0)
+            return self._parse(pa.BufferReader("\n".join(["", *rows.values(), ""]).encode()), columns, "\t", 0)
         except pa.ArrowInvalid:
             for at, row in rows.items():
                 cells = row.split("\t")

@@ -29,16 +29,9 @@ class Layout:
         line = line.translate(_TYPOGRAPHY)
         line = line.replace("\t", " ").strip() if self.separator == " " else line
         if '"' not in line:
-            return (
-                line.split()
-                if self.separator == " "
-                else [cell.strip() for cell in line.split(self.separator)]
-            )
+            return line.split() if self.separator == " " else [cell.strip() for cell in line.split(self.separator)]
         try:
-            return [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-            ]
+            return [cell.strip() for cell in next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))]
         except csv.Error:
             return [line]
 
@@ -96,15 +89,11 @@ def _with_header(
     layout: Layout, lines: list[str], data: dict[int, list[str]], width: int, expected: set[str]
 ) -> Layout:
     def heading(at: int) -> list[str]:
-        return layout.cells(
-            re.sub(r"^\s*#+ *(?=[^\t,;|])", "", lines[at])
-        )  # numpy.savetxt comments its header
+        return layout.cells(re.sub(r"^\s*#+ *(?=[^\t,;|])", "", lines[at]))  # numpy.savetxt comments its header
 
     first = next(at for at, cells in data.items() if len(cells) == width)
     counting = [str(i) for i in range(width)]
-    if (
-        len(data) > 1 and width > 1 and data[first] in (counting, ["", *counting[:-1]])
-    ):  # pandas's default names
+    if len(data) > 1 and width > 1 and data[first] in (counting, ["", *counting[:-1]]):  # pandas's default names
         return replace(
             layout,
             names=("",) * width if data[first][0] else ("#", *[""] * (width - 1)),
@@ -134,7 +123,5 @@ def _with_header(
     ):
         names = ["", *names]
     if len(names) != width:
-        raise ValueError(
-            f"the header on line {at + 1} has {len(names)} names, but the rows have {width} values"
-        )
+        raise ValueError(f"the header on line {at + 1} has {len(names)} names, but the rows have {width} values")
     return replace(layout, names=tuple(names), has_header=True, first_line=at + 1)

@@ -18,9 +18,7 @@ FORMAT_VERSION = 1
 
 def save_posterior(posterior: Posterior, path: PathLike) -> None:
     """Write the draws, weights, settings, reports and density to `path`, atomically."""
-    frames = {"draws": posterior.draws} | {
-        f"reports/{name}": frame for name, frame in posterior.reports.items()
-    }
+    frames = {"draws": posterior.draws} | {f"reports/{name}": frame for name, frame in posterior.reports.items()}
     arrays: dict[str, Any] = {"weights": posterior.weights}
     for key, frame in frames.items():
         arrays[f"{key}/index"] = _plain(frame.index)
@@ -40,9 +38,7 @@ def save_posterior(posterior: Posterior, path: PathLike) -> None:
         "bounds": {name: bounds.as_json() for name, bounds in posterior.bounds.items()},
         "settings": posterior.settings,
         "informative": posterior.informative,
-        "frames": {
-            key: {"columns": list(frame.columns), "index": frame.index.name} for key, frame in frames.items()
-        },
+        "frames": {key: {"columns": list(frame.columns), "index": frame.index.name} for key, frame in frames.items()},
     }
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
@@ -51,7 +47,7 @@ def save_posterior(posterior: Posterior, path: PathLike) -> None:
 def load_posterior(path: PathLike) -> Posterior:
     """The posterior that `save_posterior` wrote."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(arrays["header"].item())
         version = header["format_version"]
@@ -69,9 +65,7 @@ def load_posterior(path: PathLike) -> Posterior:
     draws, density = frames.pop(""), None
     if "corr" in arrays:
         margins = [
-            EmpiricalDensity.from_grid(
-                arrays[f"density/{j}"][0], arrays[f"density/{j}"][1], header["bounds"][name]
-            )
+            EmpiricalDensity.from_grid(arrays[f"density/{j}"][0], arrays[f"density/{j}"][1], header["bounds"][name])
             if f"density/{j}" in arrays
             else EmpiricalMass(*arrays[f"mass/{j}"])
             for j, name in enumerate(draws.columns)

@@ -81,9 +81,7 @@ class _Source:
                 if len(cells) == len(self.names) and layout.holds_data(cells)
             ]
             self.textual = {
-                j
-                for j, x in enumerate(zip(*rows))
-                if any(x) and not any(layout.holds_data([cell]) for cell in x)
+                j for j, x in enumerate(zip(*rows)) if any(x) and not any(layout.holds_data([cell]) for cell in x)
             }
             # Digits suggest numbers in a spelling that is not understood, which must not be skipped.
             self.notes = {
@@ -113,9 +111,7 @@ class _Source:
         if len(values) == 0:
             raise ValueError("it holds no rows of numbers")
         kept = [c for c, j in enumerate(columns) if c < len(named) or self._holds_data(j, values[:, c])]
-        if empty := [
-            self.names[columns[c]] for c in kept if np.isnan(values[0, c]) and np.isnan(values[:, c]).all()
-        ]:
+        if empty := [self.names[columns[c]] for c in kept if np.isnan(values[0, c]) and np.isnan(values[:, c]).all()]:
             raise ValueError(f"these columns have no values: {listing(empty)}")
         for to, c in enumerate(kept):
             if to != c:
@@ -136,9 +132,7 @@ class _Source:
 
     def _read_text(self, text: TextFile, columns: list[int]) -> Array:
         table = text.read(sorted(columns))
-        if all(
-            column.null_count for column in table.columns
-        ):  # spreadsheets save empty rows as bare separators
+        if all(column.null_count for column in table.columns):  # spreadsheets save empty rows as bare separators
             table = table.filter(np.any([column.is_valid().to_numpy() for column in table.columns], axis=0))
         values = np.empty((len(table), len(columns)), order="F")
         thread_map(
@@ -198,14 +192,8 @@ def read_table(
         table = open_table(path).load()
         if parameters is None and summaries is None and bounds is None:
             return table
-        i = [
-            position(key, table.parameter_names, "parameter")
-            for key in _as_list(parameters) or table.parameter_names
-        ]
-        j = [
-            position(key, table.summary_names, "summary")
-            for key in _as_list(summaries) or table.summary_names
-        ]
+        i = [position(key, table.parameter_names, "parameter") for key in _as_list(parameters) or table.parameter_names]
+        j = [position(key, table.summary_names, "summary") for key in _as_list(summaries) or table.summary_names]
         kept = {table.parameter_names[at]: table.bounds[table.parameter_names[at]] for at in i}
         return Table(table.parameters.iloc[:, i], table.summaries.iloc[:, j], kept | dict(bounds or {}))
     with _about(path):

@@ -36,12 +36,8 @@ class Store:
         self._scan()
 
     def _scan(self) -> None:
-        matches = (
-            re.fullmatch(r"rows-(\d+)-(\d+)\.parquet", path.name) for path in self.folder.glob("rows-*")
-        )
-        self.parts = sorted(
-            Part(int(match[1]), int(match[2]), self.folder / match[0]) for match in matches if match
-        )
+        matches = (re.fullmatch(r"rows-(\d+)-(\d+)\.parquet", path.name) for path in self.folder.glob("rows-*"))
+        self.parts = sorted(Part(int(match[1]), int(match[2]), self.folder / match[0]) for match in matches if match)
         self.header: dict[str, Any] | None = None
         if self.parts:
             with self._open(self.parts[0]) as (_, header):
@@ -53,19 +49,12 @@ class Store:
             with parquet.ParquetFile(part.path, page_checksum_verification=True) as file:
                 header = json.loads(file.metadata.metadata[_KEY])
                 if header["format_version"] > FORMAT_VERSION:
-                    raise ValueError(
-                        f"{part.path} has format {header['format_version']}; upgrade abcopula to read it"
-                    )
-                if (
-                    header["run"] != (self.header or header)["run"]
-                    or file.metadata.num_rows != part.stop - part.start
-                ):
+                    raise ValueError(f"{part.path} has format {header['format_version']}; upgrade abcopula to read it")
+                if header["run"] != (self.header or header)["run"] or file.metadata.num_rows != part.stop - part.start:
                     raise ValueError(f"{part.path} does not belong with the other batches; move it away")
                 yield file, header
         except (pa.ArrowException, OSError, KeyError, TypeError) as error:
-            raise ValueError(
-                f"{part.path} is damaged ({error}); delete it, and simulate will make it again"
-            ) from None
+            raise ValueError(f"{part.path} is damaged ({error}); delete it, and simulate will make it again") from None
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -105,13 +94,9 @@ class Store:
         ]
         columns = [np.ascontiguousarray(column, dtype=run["dtype"]) for column in (*theta.T, *stats.T)]
         table = pa.table(columns, names, metadata={_KEY: json.dumps(header)})
-        part = Part(
-            start, start + len(theta), self.folder / f"rows-{start:012}-{start + len(theta):012}.parquet"
-        )
+        part = Part(start, start + len(theta), self.folder / f"rows-{start:012}-{start + len(theta):012}.parquet")
         with replacing(part.path) as draft:
-            parquet.write_table(
-                table, draft, use_dictionary=False, write_statistics=False, write_page_checksum=True
-            )
+            parquet.write_table(table, draft, use_dictionary=False, write_statistics=False, write_page_checksum=True)
         self.parts.append(part)
         self.header = self.header or header
 

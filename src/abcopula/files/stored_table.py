@@ -34,9 +34,7 @@ class StoredTable(Simulations):
         self._n = store.parts[-1].stop if n is None else n
         self._parts = [part for part in store.parts if part.start < self._n]
         if n is None and (gaps := store.missing(self._n)):
-            warn(
-                f"{store.folder} lacks {sum(b - a for a, b in gaps):,} rows of an unfinished run; simulate resumes it"
-            )
+            warn(f"{store.folder} lacks {sum(b - a for a, b in gaps):,} rows of an unfinished run; simulate resumes it")
 
     @cached_property
     def _survey(self) -> tuple[list[Array], Array, frozenset[str], int]:
@@ -46,9 +44,7 @@ class StoredTable(Simulations):
         def look(part: Part) -> tuple[Array, list[bool]]:
             values = self._store.read(part)[: self._n - part.start]
             usable = finite_rows(values)
-            return usable, [
-                not usable.any() or is_whole(x[usable]) for x in values.T[: len(self.parameter_names)]
-            ]
+            return usable, [not usable.any() or is_whole(x[usable]) for x in values.T[: len(self.parameter_names)]]
 
         usable, whole = zip(*thread_map(look, self._parts, "reading"))
         edges = np.cumsum([0, *map(np.count_nonzero, usable)])
@@ -95,9 +91,7 @@ class StoredTable(Simulations):
 
     def load(self) -> Table:
         """The whole table, in memory."""
-        return Table.adopt(
-            *self._store.read_rows(self._n), self.parameter_names, self.summary_names, self._bounds
-        )
+        return Table.adopt(*self._store.read_rows(self._n), self.parameter_names, self.summary_names, self._bounds)
 
     def __repr__(self) -> str:
         n_rows = sum(min(part.stop, self._n) - part.start for part in self._parts)

@@ -72,7 +72,8 @@ def adjust_draws(
     if n_rows < (5 if method == "ridge" else needed):
         raise ValueError(
             f"too few rows for a regression: {n_rows} carry weight, and a fit to {gaps.shape[1]} summaries "
-            f"needs {max(needed, 2 * gaps.shape[1] + 3)}. Raise quantile or tolerance, simulate more, or pass adjust=None"
+            f"needs {max(needed, 2 * gaps.shape[1] + 3)}. "
+            "Raise quantile or tolerance, simulate more, or pass adjust=None"
         )
     # An integer stands for the unit interval around it, so a value on the bound is an ordinary one.
     ranges = [limits.padded(0.5 * integer) for limits, integer in zip(bounds, integers)]
@@ -87,7 +88,7 @@ def adjust_draws(
         log_squares = np.log(np.maximum(squares, 1e-24 * squares.mean(axis=0) + 1e-300))
         moved = centre + (moved - centre) * np.exp(-np.clip(linear.shift(log_squares), -60, 60) / 2)
     adjusted = np.array([limits.from_line(column) for limits, column in zip(ranges, moved.T)]).T
-    for j in np.flatnonzero(integers):
+    for j in np.flatnonzero(integers).tolist():
         adjusted[:, j] = np.clip(np.rint(adjusted[:, j]), np.ceil(bounds[j].low), np.floor(bounds[j].high))
     return np.where(np.ptp(theta, axis=0) == 0, theta, adjusted)
 

@@ -24,13 +24,12 @@ class _Contest:
     def __init__(self, tables: Mapping[str, Table], settings: dict[str, Any], prior: Array) -> None:
         first = next(iter(tables.values()))
         names, lengths = first.summary_names, [len(table) for table in tables.values()]
-        stats = np.empty(
-            (sum(lengths), len(names)), np.result_type(*(t.stats for t in tables.values())), order="F"
-        )
+        stats = np.empty((sum(lengths), len(names)), np.result_type(*(t.stats for t in tables.values())), order="F")
         for (model, table), stop in zip(tables.items(), np.cumsum(lengths)):
             if len(table.summary_names) != len(names):
                 raise ValueError(
-                    f"every model needs the same summaries ({listing(names)}), but {model} has {listing(table.summary_names)}"
+                    f"every model needs the same summaries ({listing(names)}), "
+                    f"but {model} has {listing(table.summary_names)}"
                 )
             for j, name in enumerate(names):
                 stats[stop - len(table) : stop, j] = table.stats[
@@ -51,11 +50,7 @@ class _Contest:
         near = accept(squared, self.settings["quantile"], self.settings["tolerance"])
         labels, m = self.labels[near.rows], len(self.attempts)
         shares = np.bincount(labels, near.shares, m)
-        if (
-            self.settings["method"] == "regression"
-            and near.squared.max() > 0
-            and np.count_nonzero(shares) > 1
-        ):
+        if self.settings["method"] == "regression" and near.squared.max() > 0 and np.count_nonzero(shares) > 1:
             gaps = (self.table.rows(near.rows)[1] - observed) * factors
             shares = _multinomial_fit(labels, gaps, near.kernel_weights(), m)
         with np.errstate(divide="ignore"):
@@ -175,9 +170,7 @@ def choose_model(
         checked_table(table, Table)
     if prior is not None and set(prior) != set(tables):
         raise ValueError(f"prior must give a weight to each model: {listing(list(tables))}")
-    weights = np.array(
-        [1.0 if prior is None else positive(prior[name], f"the prior of {name}") for name in tables]
-    )
+    weights = np.array([1.0 if prior is None else positive(prior[name], f"the prior of {name}") for name in tables])
     method, scale = one_of(method, "method", ("rejection", "regression")), one_of(scale, "scale", SCALES)
     contest = _Contest(
         tables, {"quantile": quantile, "tolerance": tolerance, "method": method, "scale": scale}, weights

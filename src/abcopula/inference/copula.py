@@ -159,14 +159,8 @@ def _prepare(
     one_of(adjust, "adjust", ADJUSTMENTS)
     target, n = table.observation(observed), len(table)
     if informative is None and parameters is None and len(table.parameter_names) > MOST_PARAMETERS:
-        raise ValueError(
-            f"copula ABC fits at most {MOST_PARAMETERS:,} parameters; choose some with parameters="
-        )
-    k = (
-        round(max(n ** (2 / 3), min(500, n / 2)))
-        if quantile is None
-        else neighbours.rows_to_keep(quantile, n)
-    )
+        raise ValueError(f"copula ABC fits at most {MOST_PARAMETERS:,} parameters; choose some with parameters=")
+    k = round(max(n ** (2 / 3), min(500, n / 2))) if quantile is None else neighbours.rows_to_keep(quantile, n)
     if k < _FEWEST_ROWS:
         raise ValueError(
             f"too few rows: each run would keep {k} of {n:,}, and a margin needs {_FEWEST_ROWS}. "
@@ -228,9 +222,7 @@ def departure_limits(pairs: pd.DataFrame) -> pd.Series:
 
 
 def _warn_of_misfit(pairs: pd.DataFrame, repair: Repair) -> None:
-    worst = pairs[pairs["departure"] > departure_limits(pairs)].sort_values(
-        "departure", ascending=False, kind="stable"
-    )
+    worst = pairs[pairs["departure"] > departure_limits(pairs)].sort_values("departure", ascending=False, kind="stable")
     if len(worst):
         warn(
             "a Gaussian copula does not fit the dependence of "

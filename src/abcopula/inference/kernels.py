@@ -14,15 +14,13 @@ from abcopula.support.arrays import Array
 
 _BINS = 1024
 _ONE = np.uint64(1)
-_single = np.float32
+_single: Any = np.float32
 _exact = njit(nogil=True, cache=True, error_model="numpy")
 _summing = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @_exact
-def scan(
-    offsets: Array, rows: Array, centre: Array, known: Array, linear: Array, square: Array, powers: Array
-) -> None:
+def scan(offsets: Array, rows: Array, centre: Array, known: Array, linear: Array, square: Array, powers: Array) -> None:
     """Add up each centred summary, and its square, times each `known` column; and its third and fourth powers."""
     q = offsets.shape[1]
     x, w = np.zeros((4, q), np.float32), np.zeros((4, known.shape[1]), np.float32)
@@ -49,9 +47,11 @@ def scan(
             fourth[j] += (aa * aa + bb * bb) + (cc * cc + dd * dd)
 
 
-@intrinsic
-def _popcount(_context: Any, _word: Any) -> Any:
+def _count_bits(_context: Any, _word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+_popcount: Any = intrinsic(_count_bits)
 
 
 @_exact
@@ -117,9 +117,7 @@ def _cut_off(squared: Array, k: int, radius: float) -> float:
 
 
 @_exact
-def _gather(
-    records: Array, column: int, places: Array, gaps: Array, parameters: Array, squared: Array
-) -> None:
+def _gather(records: Array, column: int, places: Array, gaps: Array, parameters: Array, squared: Array) -> None:
     """Copy one gap and the parameter of some records, and add the gap's square to `squared`."""
     for r in range(len(squared)):
         gap = gaps[r] = records[places[r], np.uint64(column)]
@@ -240,9 +238,7 @@ def _to_scores(residual: Array, weights: Array, total: float, heights: Array) ->
         if share > 0:
             reached += share
             place = min(reached, 1.0) * (len(heights) - 2)
-            height = heights[int(place)] + (place - int(place)) * (
-                heights[int(place) + 1] - heights[int(place)]
-            )
+            height = heights[int(place)] + (place - int(place)) * (heights[int(place) + 1] - heights[int(place)])
             scores[b], previous = (previous - height) / share, height
     for r in range(n):
         residual[r] = scores[bins[r]]
@@ -268,11 +264,7 @@ def _departure(x: Array, y: Array, weights: Array, total: float, sx: float, sy: 
         m40, m31, m22 = m40 + uu * u * u, m31 + uu * uv, m22 + uu * v * v
         m13, m04 = m13 + vv * uv, m04 + vv * v * v
     third = (m30**2 + m03**2) / 6 + (m21**2 + m12**2) / 2
-    fourth = (
-        ((m40 - 3 * total) ** 2 + (m04 - 3 * total) ** 2) / 24
-        + (m31**2 + m13**2) / 6
-        + (m22 - total) ** 2 / 4
-    )
+    fourth = ((m40 - 3 * total) ** 2 + (m04 - 3 * total) ** 2) / 24 + (m31**2 + m13**2) / 6 + (m22 - total) ** 2 / 4
     return (third + fourth) / (2 * total**2)
 
 

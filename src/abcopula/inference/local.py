@@ -110,9 +110,7 @@ def local_run(
 def _agree(narrow: LocalRun, wide: LocalRun) -> bool:
     """Whether the narrow run's draws are spread over the wide run's sixteenths as evenly as chance allows."""
     edges = np.sort(wide.draws[:, 0])[len(wide.draws) * np.arange(1, 16) // 16]
-    inner, outer = (
-        np.bincount(np.searchsorted(edges, run.draws[:, 0]), run.near.shares, 16) for run in (narrow, wide)
-    )
+    inner, outer = (np.bincount(np.searchsorted(edges, run.draws[:, 0]), run.near.shares, 16) for run in (narrow, wide))
     # Polynomial contrasts look for the smooth changes that matter: location, spread, skew and tails.
     contrasts = np.linalg.qr(np.vander(ndtri((np.arange(16) + 0.5) / 16), 5, increasing=True))[0][:, 1:]
     difference = (inner / inner.sum() - outer / outer.sum()) @ contrasts

@@ -95,8 +95,7 @@ def per_summary(table: Simulations, statistic: str) -> Array:
 
     def compute() -> Array:
         parts = (
-            thread_map(measure, block.T, "scaling", parallel=block.size > 10**6)
-            for _, block in table.summary_blocks()
+            thread_map(measure, block.T, "scaling", parallel=block.size > 10**6) for _, block in table.summary_blocks()
         )
         return np.array([value for part in parts for value in part], dtype=float)
 
@@ -111,9 +110,7 @@ def scale_factors(table: Simulations, scale: str | None) -> Array:
 
 def distances_to(table: Simulations, observed: Array, factors: Array) -> Array:
     """Every row's squared distance over all summaries."""
-    parts = (
-        squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in table.summary_blocks()
-    )
+    parts = (squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in table.summary_blocks())
     return sum(parts, start=next(parts))
 
 
@@ -124,10 +121,7 @@ def warn_if_outside(table: Simulations, observed: Array) -> bool:
     slack = (high - low) * max(0.05, 3 / math.sqrt(len(table)))
     outside = np.flatnonzero((observed < low - slack) | (observed > high + slack))
     if len(outside):
-        cases = [
-            f"{table.summary_names[j]} = {observed[j]:g} (simulated: {low[j]:g} to {high[j]:g})"
-            for j in outside
-        ]
+        cases = [f"{table.summary_names[j]} = {observed[j]:g} (simulated: {low[j]:g} to {high[j]:g})" for j in outside]
         warn(
             f"the observation is far outside the simulations in {listing(cases, 4)}. "
             "The posterior is an extrapolation: check the units, or widen the prior"

@@ -57,9 +57,7 @@ def near_set(table: Table, end: End, radius: float) -> NearSet:
     inside[rows] = True
     packed = np.packbits(inside, bitorder="little")
     mask = np.pad(packed, (0, -len(packed) % 8)).view("<u8")
-    return NearSet(
-        np.inf if len(rows) == len(table) else radius, mask, records, [axis.key for axis in end.axes]
-    )
+    return NearSet(np.inf if len(rows) == len(table) else radius, mask, records, [axis.key for axis in end.axes])
 
 
 class Workspace:
@@ -90,9 +88,7 @@ def fit_pairs(table: Table, ends: Sequence[End], pairs: Array, k: int, adjust: b
     pilot = _Pilot(table, ends, k)
     pending, radii = np.arange(len(pairs)), pilot.radii(pairs)
     for last_round in (False, False, False, True):
-        results[pending] = _run_round(
-            table, ends, pairs[pending], radii, pilot.bytes_within(radii), k, adjust
-        )
+        results[pending] = _run_round(table, ends, pairs[pending], radii, pilot.bytes_within(radii), k, adjust)
         pending = pending[np.isnan(results[pending, 1])]
         if last_round or len(pending) == 0:
             break
@@ -121,9 +117,7 @@ class _Pilot:
     def cut_offs(self, pairs: Array, where: Array) -> Array:
         cuts = np.zeros(len(pairs))
         for at, (a, b) in zip(np.flatnonzero(where), pairs[where]):
-            cuts[at] = np.partition(self._squared(union(self.ends[a].axes, self.ends[b].axes)), self.place)[
-                self.place
-            ]
+            cuts[at] = np.partition(self._squared(union(self.ends[a].axes, self.ends[b].axes)), self.place)[self.place]
         return cuts
 
     def has_guessed(self, pending: Array) -> Array:

@@ -32,9 +32,7 @@ class Plan:
         For some pairs, a summary that informs their correlation and neither margin.
     """
 
-    def __init__(
-        self, table: Table, observed: Array, informative: Any, parameters: Any, check: bool = True
-    ) -> None:
+    def __init__(self, table: Table, observed: Array, informative: Any, parameters: Any, check: bool = True) -> None:
         self.table, self.pool = table, Pool(table, observed)
         given, self.pair_subsets = _parsed(informative, table)
         self._given = {i for i, subset in given.items() if subset is not None}
@@ -42,9 +40,7 @@ class Plan:
         if parameters is not None:
             self.parameters = positions(parameters, table.parameter_names, "parameter")
         else:
-            self.parameters = (
-                sorted(given) if informative is not None else list(range(len(table.parameter_names)))
-            )
+            self.parameters = sorted(given) if informative is not None else list(range(len(table.parameter_names)))
         if not self.parameters:
             raise ValueError("no parameter was chosen; pass informative=None to fit them all")
         if strays := {i for pair in self.pair_subsets for i in pair} - set(self.parameters):
@@ -90,9 +86,7 @@ class Plan:
         """The axes of these summaries, without any constant ones."""
         pool = self.pool
         return [
-            Axis(j, self.table.stats[:, j], pool.observed[j], pool.factors[j])
-            for j in summaries
-            if pool.factors[j]
+            Axis(j, self.table.stats[:, j], pool.observed[j], pool.factors[j]) for j in summaries if pool.factors[j]
         ]
 
     def _make_axes(self) -> dict[int, list[Axis]]:
@@ -112,10 +106,7 @@ class Plan:
         factors = reciprocal(np.array([centre_and_spread(row[self.pool.rows])[1] for row in values]))
         for i, (leading, _), row, factor in zip(many, fits, values, factors):
             # The leading summaries keep the search where the projection was fitted, but count for less.
-            guides = [
-                axis._replace(key=-2 - axis.key, factor=axis.factor / 2)
-                for axis in self.summary_axes(leading)
-            ]
+            guides = [axis._replace(key=-2 - axis.key, factor=axis.factor / 2) for axis in self.summary_axes(leading)]
             axes[i] = [Axis(len(self.table.summary_names) + i, row, 0.0, factor), *guides]
         return axes
 
@@ -159,24 +150,17 @@ class Plan:
     def informative(self) -> dict[str, list[str]]:
         """The subsets by name."""
         table = self.table
-        return {
-            table.parameter_names[i]: [table.summary_names[j] for j in s] for i, s in self.subsets.items()
-        }
+        return {table.parameter_names[i]: [table.summary_names[j] for j in s] for i, s in self.subsets.items()}
 
 
 def positions(keys: Any, names: Sequence[str], kind: str) -> list[int]:
     """The sorted positions of one name or position, or of a collection of them."""
     return sorted(
-        {
-            position(key, names, kind)
-            for key in (keys if np.iterable(keys) and not isinstance(keys, str) else [keys])
-        }
+        {position(key, names, kind) for key in (keys if np.iterable(keys) and not isinstance(keys, str) else [keys])}
     )
 
 
-def _parsed(
-    informative: Any, table: Table
-) -> tuple[dict[int, list[int] | None], dict[tuple[int, int], list[int]]]:
+def _parsed(informative: Any, table: Table) -> tuple[dict[int, list[int] | None], dict[tuple[int, int], list[int]]]:
     if informative is not None and not isinstance(informative, Mapping):
         raise TypeError(f"informative must be {{parameter: summaries}} or None, not {informative!r}")
     singles: dict[int, list[int] | None] = {}
@@ -189,7 +173,5 @@ def _parsed(
         elif len(who) == 2 and subset is not None:
             pairs[who[0], who[1]] = subset
         else:
-            raise ValueError(
-                f"informative takes each parameter once, or a pair with its summaries; {key!r} is neither"
-            )
+            raise ValueError(f"informative takes each parameter once, or a pair with its summaries; {key!r} is neither")
     return singles, pairs

@@ -7,7 +7,7 @@ from abcopula.support.arrays import Array, thinned
 from abcopula.support.threads import thread_map
 from abcopula.table import Table
 
-_SLAB = 2048
+_SLAB = 512  # rows whose distances to all the queries fit in the cache
 
 
 class QueriedTable(Table):
@@ -52,9 +52,7 @@ class QueriedTable(Table):
 
         sample = thinned(len(self), min(200 * len(self) // k, 50_000))
         place = int(1.25 * k * len(sample) / len(self)) + 3
-        limits = np.maximum(np.partition(lower_bounds(sample), place, axis=1)[:, place] + norms, 0) * (
-            1 + 1e-6
-        )
+        limits = np.maximum(np.partition(lower_bounds(sample), place, axis=1)[:, place] + norms, 0) * (1 + 1e-6)
         cuts = (limits * (1 + 4 * TIE) - norms * (1 - 1e-9))[:, None]
         masks = thread_map(
             lambda start: np.packbits(lower_bounds(slice(start, start + _SLAB)) <= cuts, axis=1),

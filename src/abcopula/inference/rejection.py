@@ -114,9 +114,7 @@ def checked_table(table: Any, kind: type = Simulations) -> None:
     if isinstance(table, Simulations) and not isinstance(table, kind):
         raise TypeError("this method needs the table in memory: call its load()")
     if not isinstance(table, kind):
-        raise TypeError(
-            f"table must come from simulate, read_table or Table, not be a {type(table).__name__}"
-        )
+        raise TypeError(f"table must come from simulate, read_table or Table, not be a {type(table).__name__}")
 
 
 def table_settings(table: Simulations, observed: Array) -> dict[str, Any]:

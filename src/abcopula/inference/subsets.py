@@ -51,7 +51,7 @@ class Selector:
         return window(self.pool.squared_distances(chosen[:MOST_SEARCHED]), self.size)
 
     def _design(self, rows: Array, chosen: list[int]) -> Array:
-        x = self.offsets[np.ix_(rows, chosen)].astype(float)
+        x = self.offsets[np.ix_(rows, np.array(chosen, dtype=int))].astype(float)
         rest = x[:, MOST_SEARCHED:]
         return _orthonormal(np.hstack([quadratic_terms(x[:, :MOST_SEARCHED]), rest, rest**2]))
 
@@ -117,9 +117,7 @@ class Selector:
 
     def _distinct(self, batch: list[int], chosen: list[int]) -> list[int]:
         """The batch without summaries that merely repeat earlier ones."""
-        x = self.offsets[
-            np.ix_(thinned(len(self.offsets), max(2000, 4 * len(batch))), chosen + batch)
-        ].astype(float)
+        x = self.offsets[thinned(len(self.offsets), max(2000, 4 * len(batch)))][:, chosen + batch].astype(float)
         x -= x.mean(axis=0)
         fresh = np.abs(np.diag(np.linalg.qr(x, mode="r"))) >= 1e-4 * np.linalg.norm(x, axis=0)
         return [j for j, keep in zip(batch, fresh[len(chosen) :]) if keep]
@@ -139,9 +137,7 @@ class Selector:
         ordered = given if len(given) <= MOST_SEARCHED else self.leading(parameter, given)[0]
         chosen = (ordered + [j for j in given if j not in ordered])[: max(1, self.size // 20)]
         evidence = self.evidence(parameter, chosen)
-        clear = (evidence.max(axis=0) > _CLEAR_SHARE * self.size) & ~np.isin(
-            np.arange(evidence.shape[1]), given
-        )
+        clear = (evidence.max(axis=0) > _CLEAR_SHARE * self.size) & ~np.isin(np.arange(evidence.shape[1]), given)
         return self._ranked(evidence, clear)
 
 
@@ -154,9 +150,7 @@ def summary_for_pair(pool: Pool, rows: Array, draws: Array, n_pairs: int) -> int
     design = _orthonormal(np.empty((len(some), 0)))
     product = normal_scores(draws[some, 0]) * normal_scores(draws[some, 1])
     evidence = _evidence(offsets, np.arange(len(some)), design, _targets(product, design))[:, 0]
-    return (
-        int(evidence.argmax()) if evidence.max() > 2 * np.log(len(columns) * n_pairs / _FALSE_ALARM) else None
-    )
+    return int(evidence.argmax()) if evidence.max() > 2 * np.log(len(columns) * n_pairs / _FALSE_ALARM) else None
 
 
 def _orthonormal(covariates: Array) -> Array:
@@ -201,8 +195,6 @@ def _evidence(offsets: Array, rows: Array, design: Array, targets: Array) -> Arr
     left = powers[0] - (linear[:d] ** 2).sum(axis=0)
     left = np.where(left > 1e-4 * powers[0] + 1e-12, left, np.inf)
     overlap = (powers[1] - (linear[:d] * square[:d]).sum(axis=0)) / left
-    left_square = (
-        powers[2] - (square[:d] ** 2).sum(axis=0) - overlap**2 * np.where(np.isfinite(left), left, 0)
-    )
+    left_square = powers[2] - (square[:d] ** 2).sum(axis=0) - overlap**2 * np.where(np.isfinite(left), left, 0)
     left_square = np.where((left_square > 1e-4 * powers[2] + 1e-12) & np.isfinite(left), left_square, np.inf)
     return (linear[d:] ** 2 / left + (square[d:] - overlap * linear[d:]) ** 2 / left_square).T

@@ -19,9 +19,7 @@ def _styles(check: Calibration) -> list[dict[str, object]]:
     if len(names) <= len(COLOURS):
         return [{"color": colour, "label": label(name)} for name, colour in zip(names, COLOURS)]
     failing, passing = {"color": COLOURS[1], "label": "fails"}, {"color": COLOURS[0], "label": "passes"}
-    return [
-        (failing if name in check.faults else passing) | {"alpha": 0.6, "linewidth": 0.7} for name in names
-    ]
+    return [(failing if name in check.faults else passing) | {"alpha": 0.6, "linewidth": 0.7} for name in names]
 
 
 def ranks(check: Calibration, ax: Axes | None = None) -> Axes:
@@ -41,9 +39,7 @@ def calibration(check: Calibration) -> Figure:
     ranks(check, left)
     levels = np.linspace(0.05, 1, 20)
     coverage = np.array([check.coverage(level) for level in levels])
-    for covered, contraction, at_90, style in zip(
-        coverage.T, check.contraction, check.coverage(0.9), _styles(check)
-    ):
+    for covered, contraction, at_90, style in zip(coverage.T, check.contraction, check.coverage(0.9), _styles(check)):
         middle.plot(levels, covered, **style)
         right.plot(contraction, at_90, "o", **style | {"label": None})
     middle.plot([0, 1], [0, 1], label="ideal", **EXACT)

@@ -22,9 +22,7 @@ def central_range(margin: Any, tail: float = 0.001) -> tuple[float, float]:
     return max(low, first - reach), min(high, last + reach)
 
 
-def curve(
-    margin: Any, ax: Axes | None = None, limits: Limits | None = None, fill: bool = False, **style: Any
-) -> Axes:
+def curve(margin: Any, ax: Axes | None = None, limits: Limits | None = None, fill: bool = False, **style: Any) -> Axes:
     """The density of a margin, or for a discrete one its probabilities as steps."""
     ax = axes_or_new(ax)
     low, high = central_range(margin) if limits is None else limits
@@ -40,7 +38,7 @@ def curve(
         edges = np.arange(np.floor(low) - 0.5, high + width, width)
         x, y = edges.repeat(2), np.r_[0, np.diff(margin.cdf(edges)).repeat(2) / width, 0]
     if fill:
-        ax.fill_between(x, y, **{"alpha": 0.45, "linewidth": 0} | style)
+        ax.fill_between(x, y, linewidth=0, alpha=style.pop("alpha", 0.45), **style)
     else:
         ax.plot(x, y, **style)
     ax.set_ylabel("probability" if hasattr(margin, "pmf") else "density")
@@ -64,11 +62,7 @@ def contours(
 
     `limits` are those of x and of y, and should hold nearly all the probability. A `MetaGaussian` has its own.
     """
-    own = (
-        [central_range(margin, 2e-4) for margin in density.marginals]
-        if hasattr(density, "marginals")
-        else None
-    )
+    own = [central_range(margin, 2e-4) for margin in density.marginals] if hasattr(density, "marginals") else None
     ranges = own or limits
     if ranges is None:
         raise ValueError("give limits=((x low, x high), (y low, y high)) for this density")
@@ -89,12 +83,14 @@ def grid_contours(
     **style: Any,
 ) -> Axes:
     """The same, from `heights` of shape (len(y), len(x)) on an even grid."""
-    ax, style = axes_or_new(ax), {"color": COLOURS[0], "linestyle": "-", "linewidth": 1.4} | style
+    ax, defaults = axes_or_new(ax), dict[str, Any](color=COLOURS[0], linestyle="-", linewidth=1.4)
+    style = defaults | style
     heights = np.where(np.isfinite(heights), heights, 0)
     ordered = np.sort(heights, axis=None)[::-1]
     levels = np.unique(np.interp(masses, np.cumsum(ordered) / ordered.sum(), ordered))
-    plural = {"colors": style["color"], "linestyles": style["linestyle"], "linewidths": style["linewidth"]}
-    ax.contour(x, y, heights, levels, **plural)
+    ax.contour(
+        x, y, heights, levels, colors=style["color"], linestyles=style["linestyle"], linewidths=style["linewidth"]
+    )
     ax.plot([], [], label=label, **style)
     return ax
 

@@ -22,18 +22,10 @@ Keys = Sequence[str | int] | None
 _FOREST_ROWS = 63
 
 
-def _named(
-    posteriors: Posteriors, parameters: Keys, most: int | None
-) -> tuple[dict[str, Posterior], list[str]]:
+def _named(posteriors: Posteriors, parameters: Keys, most: int | None) -> tuple[dict[str, Posterior], list[str]]:
     by_name = {"posterior": posteriors} if isinstance(posteriors, Posterior) else dict(posteriors)
     names = next(iter(by_name.values())).names
-    keys = (
-        names[:most]
-        if parameters is None
-        else [parameters]
-        if isinstance(parameters, str | int)
-        else parameters
-    )
+    keys = names[:most] if parameters is None else [parameters] if isinstance(parameters, str | int) else parameters
     return by_name, [names[position(key, names, "parameter")] for key in keys]
 
 
@@ -58,29 +50,19 @@ def margins(
         ranges = np.array([central_range(margin) for margin in (*fitted, answer) if margin is not None])
         limits = np.array([ranges.min(), ranges.max()])
         if prior is not None:
-            draws = prior.theta[
-                thinned(len(prior), 20_000), position(name, prior.parameter_names, "parameter")
-            ]
-            before = fit_margin(
-                draws, normalised(None, len(draws)), prior.bounds[name], name in prior.integers
-            )
+            draws = prior.theta[thinned(len(prior), 20_000), position(name, prior.parameter_names, "parameter")]
+            before = fit_margin(draws, normalised(None, len(draws)), prior.bounds[name], name in prior.integers)
             # As much of the prior as leaves the posterior readable.
-            reach = np.clip(
-                central_range(before), limits[0] - 2 * np.ptp(limits), limits[1] + 2 * np.ptp(limits)
-            )
+            reach = np.clip(central_range(before), limits[0] - 2 * np.ptp(limits), limits[1] + 2 * np.ptp(limits))
             limits = np.array([min(limits[0], reach[0]), max(limits[1], reach[1])])
             curve(before, ax, tuple(limits), fill=True, color=GREY, label="prior")
         for title, margin, colour in zip(by_name, fitted, cycle(COLOURS)):
             solid = len(fitted) == 1 and hasattr(margin, "pmf")
             curve(margin, ax, tuple(limits), fill=solid, color=colour, label=label(title))
         if answer is not None:
-            curve(
-                answer,
-                ax,
-                tuple(limits),
-                label="exact",
-                **EXACT | ({"linestyle": "-"} if hasattr(answer, "pmf") else {}),
-            )
+            # Dashes are hard to follow along steps.
+            drawn = curve(answer, ax, tuple(limits), label="exact", **EXACT).lines[-1]
+            drawn.set_linestyle("-" if hasattr(answer, "pmf") else "--")
         if truth is not None and name in truth:
             ax.axvline(truth[name], color="black", linestyle=":", linewidth=1.2, label="true value")
         ax.set_xlabel(label(name))
@@ -88,18 +70,14 @@ def margins(
     return figure
 
 
-def pair(
-    posterior: Posterior, first: str | int, second: str | int, ax: Axes | None = None, **style: Any
-) -> Axes:
+def pair(posterior: Posterior, first: str | int, second: str | int, ax: Axes | None = None, **style: Any) -> Axes:
     """Contours of two parameters: from the posterior's density if it has a smooth one, or else from its draws."""
     ax, names = axes_or_new(ax), _named(posterior, [first, second], None)[1]
     if posterior.density is not None and not any(hasattr(posterior.margin(name), "pmf") for name in names):
         contours(posterior.density.marginal(names), ax, **style)
     else:
         draws = posterior.draws[names].to_numpy(dtype=float)
-        low, high = np.quantile(
-            draws, [0.002, 0.998], axis=0, weights=posterior.weights, method="inverted_cdf"
-        )
+        low, high = np.quantile(draws, [0.002, 0.998], axis=0, weights=posterior.weights, method="inverted_cdf")
         slack = np.where(high > low, 0.2 * (high - low), 0.5)
         inside = ((draws >= low - slack) & (draws <= high + slack)).all(axis=1)
         limits = list(zip(low - slack, high + slack))
@@ -124,9 +102,7 @@ def pairs(posterior: Posterior, parameters: Keys = None) -> Figure:
             if i == j:
                 curve(margin, ax, color=COLOURS[0]).set(yticks=[], ylabel="")
             else:
-                ax.scatter(
-                    sample[other], sample[name], s=2, color=GREY, alpha=0.5, linewidths=0, rasterized=True
-                )
+                ax.scatter(sample[other], sample[name], s=2, color=GREY, alpha=0.5, linewidths=0, rasterized=True)
                 pair(posterior, other, name, ax, masses=(0.5, 0.9))
                 ax.set(ylim=limits[name], ylabel=label(name) if j == 0 else "")
                 ax.locator_params(axis="y", nbins=3)
@@ -159,8 +135,7 @@ def forest(
         draws = prior.parameters[names].iloc[thinned(len(prior), 20_000)]
         centre, unit = draws.mean().to_numpy(), draws.std().replace(0, 1).to_numpy()
     intervals = {
-        title: post.interval(level).loc[names].sub(centre, axis=0).div(unit, axis=0)
-        for title, post in by_name.items()
+        title: post.interval(level).loc[names].sub(centre, axis=0).div(unit, axis=0) for title, post in by_name.items()
     }
     for c, ax in enumerate(np.atleast_1d(axes)):
         part = slice(c * n_rows, (c + 1) * n_rows)

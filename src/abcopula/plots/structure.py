@@ -81,4 +81,4 @@ def correlations(corr: Posterior | pd.DataFrame, ax: Axes | None = None, colour_
 def _name_ticks(ax: Axes, across: Sequence[str], down: Sequence[str], offset: float = 0) -> None:
     for axis, names, turn in ((ax.xaxis, across, 90 if len(across) > 4 else 0), (ax.yaxis, down, 0)):
         at = np.arange(0, len(names), -(-len(names) // 26) or 1)
-        axis.set_ticks(at + offset, [label(names[i]) for i in at], rotation=turn, fontsize="small")
+        axis.set_ticks(at + offset, [label(names[i]) for i in at.tolist()], rotation=turn, fontsize="small")

@@ -11,9 +11,7 @@ from abcopula.runner.project import Project
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _notebooks = click.argument("notebooks", nargs=-1, metavar="[NOTEBOOK]...")
-_jobs = click.option(
-    "-j", "--jobs", type=click.IntRange(1), help="Most notebooks at once. [default: one a core]"
-)
+_jobs = click.option("-j", "--jobs", type=click.IntRange(1), help="Most notebooks at once. [default: one a core]")
 
 
 class _Commands(click.Group):
@@ -59,9 +57,7 @@ def list_notebooks(notebooks: tuple[str, ...]) -> None:
     help="Set a parameter.",
 )
 @click.option("--out", type=_FOLDER, help="Where to write. [default with -p: output]")
-@click.option(
-    "--list", "listing", is_flag=True, help="Show the notebooks and their parameters, and run nothing."
-)
+@click.option("--list", "listing", is_flag=True, help="Show the notebooks and their parameters, and run nothing.")
 @_jobs
 @click.pass_context
 def run(
@@ -137,9 +133,7 @@ def check(notebooks: tuple[str, ...], jobs: int | None) -> None:
 
     project = Project.find()
     if problems := regressions(project, project.notebooks(notebooks), jobs):
-        raise click.ClickException(
-            "\n".join([*problems, "If these changes are intended, `make` stores them."])
-        )
+        raise click.ClickException("\n".join([*problems, "If these changes are intended, `make` stores them."]))
     click.echo("Every output and figure matches the stored one.")
 
 
@@ -195,6 +189,4 @@ def _warnings(notebook: dict[str, Any]) -> list[str]:
 
 def _exit_on(failures: dict[str, str]) -> None:
     if failures:
-        raise click.ClickException(
-            "\n".join(f"{label} failed in {cause}" for label, cause in failures.items())
-        )
+        raise click.ClickException("\n".join(f"{label} failed in {cause}" for label, cause in failures.items()))

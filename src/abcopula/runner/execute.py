@@ -42,9 +42,7 @@ class _Running:
         self.job, self.n_cells, self.memory, self.began = job, n_cells, memory, time.monotonic()
         self._scratch = TemporaryDirectory(prefix="abc", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
-        (self.folder / "job.json").write_text(
-            json.dumps({"notebook": str(job.path), "parameters": job.parameters})
-        )
+        (self.folder / "job.json").write_text(json.dumps({"notebook": str(job.path), "parameters": job.parameters}))
         environment = kernel_environment(self.folder) | {outputs.OUTPUT_VARIABLE: str(self.folder / "files")}
         environment.pop("MPLBACKEND", None)
         with (self.folder / "cells").open("wb") as cells, (self.folder / "log").open("wb") as log:
@@ -90,9 +88,7 @@ class _Running:
         self._scratch.cleanup()
 
 
-def run_jobs(
-    jobs: Sequence[Job], finish: Callable[[Finished], None], n_workers: int | None = None
-) -> dict[str, str]:
+def run_jobs(jobs: Sequence[Job], finish: Callable[[Finished], None], n_workers: int | None = None) -> dict[str, str]:
     """Run the jobs, passing each success to `finish`. Returns the cause of each failure, by label."""
     from tqdm import tqdm
 
@@ -122,9 +118,7 @@ def run_jobs(
                         with _uninterrupted():
                             finish(Finished(run.job, notebook, run.folder / "files"))
                     verdict = "FAILED" if run.process.returncode else "ran"
-                    tqdm.write(
-                        f"{run.job.label} {verdict} in {time.monotonic() - run.began:.0f} s", sys.stderr
-                    )
+                    tqdm.write(f"{run.job.label} {verdict} in {time.monotonic() - run.began:.0f} s", sys.stderr)
                     run.close()
                     running.remove(run)
                     cells_ended += run.n_cells

@@ -12,6 +12,4 @@ def kernel_environment(folder: Path) -> dict[str, str]:
     spec.parent.mkdir(parents=True)
     argv = [sys.executable, "-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec.write_text(json.dumps({"argv": argv, "display_name": "Python 3 (abcopula)", "language": "python"}))
-    return os.environ | {
-        "JUPYTER_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("JUPYTER_PATH")]))
-    }
+    return os.environ | {"JUPYTER_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("JUPYTER_PATH")]))}

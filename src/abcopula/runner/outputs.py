@@ -19,7 +19,7 @@ OUTPUT_VARIABLE = "ABCOPULA_OUTPUT"
 RESULTS = "application/vnd.abcopula.results+json"
 """Scrapbook's idea under a type of our own: nbformat only accepts JSON in types that end in `json`."""
 _SHADES = 8  # of 255; a last-digit difference between machines moves antialiased edges by less
-Notebook = dict[str, Any]
+Notebook = Any  # nbformat's nested dicts
 
 
 def read(path: Path) -> Notebook:
@@ -73,19 +73,13 @@ def figures(notebook: Notebook) -> dict[str, str]:
 
 def recorded(notebook: Notebook) -> list[dict[str, Any]]:
     """The rows that the notebook recorded."""
-    return [
-        row
-        for output in all_outputs(notebook)
-        for row in output.get("data", {}).get(RESULTS, {}).get("rows", ())
-    ]
+    return [row for output in all_outputs(notebook) for row in output.get("data", {}).get(RESULTS, {}).get("rows", ())]
 
 
 def pixels(png: bytes) -> Array:
     """A PNG as it looks on white: an array of red, green and blue."""
     picture = Image.open(io.BytesIO(png)).convert("RGBA")
-    return np.asarray(
-        Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture), dtype=np.int16
-    )[..., :3]
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture), dtype=np.int16)[..., :3]
 
 
 def pixel_digest(png: bytes) -> str:
@@ -118,9 +112,7 @@ def picture_change(stored: bytes, fresh: bytes, report: Path | None = None) -> s
 
 def notebook_changes(stored: Notebook, fresh: Notebook, reports: Path | None = None) -> Iterator[str]:
     """Each way in which the stored outputs differ from fresh ones of the same cells."""
-    cells = (
-        [cell for cell in notebook["cells"] if cell["cell_type"] == "code"] for notebook in (stored, fresh)
-    )
+    cells = ([cell for cell in notebook["cells"] if cell["cell_type"] == "code"] for notebook in (stored, fresh))
     for number, (old, new) in enumerate(zip(*cells), 1):
         if old["execution_count"] is None and old["source"].strip():
             yield f"code cell {number} was stored unexecuted"
@@ -138,15 +130,11 @@ def notebook_changes(stored: Notebook, fresh: Notebook, reports: Path | None = N
 def _text(cell: dict[str, Any]) -> list[str]:
     lines = []
     for output in cell["outputs"]:
-        for kind, content in sorted(
-            output.get("data", {"": output.get("text", output.get("evalue"))}).items()
-        ):
+        for kind, content in sorted(output.get("data", {"": output.get("text", output.get("evalue"))}).items()):
             shown = content if isinstance(content, str) else json.dumps(content, sort_keys=True)
             lines += ["[picture]"] if kind == "image/png" else shown.splitlines()
     return lines
 
 
 def _pictures(cell: dict[str, Any]) -> list[bytes]:
-    return [
-        base64.b64decode(o["data"]["image/png"]) for o in cell["outputs"] if "image/png" in o.get("data", ())
-    ]
+    return [base64.b64decode(o["data"]["image/png"]) for o in cell["outputs"] if "image/png" in o.get("data", ())]

@@ -25,9 +25,7 @@ def declared(notebook: Path) -> dict[str, Parameter]:
         cells = json.loads(notebook.read_bytes())["cells"]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{notebook} is not a notebook: {error}") from None
-    source = "".join(
-        line for c in cells if "parameters" in c["metadata"].get("tags", ()) for line in c["source"]
-    )
+    source = "".join(line for c in cells if "parameters" in c["metadata"].get("tags", ()) for line in c["source"])
     found = {}
     try:
         for name, statement in assignments(source).items():

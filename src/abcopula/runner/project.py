@@ -30,9 +30,7 @@ class Project:
     def checkout(self) -> Path:
         """The root, for jobs that need the stored figures."""
         if self.root is None:
-            raise ValueError(
-                "this needs a checkout of abcopula, which holds the stored figures; run it in one"
-            )
+            raise ValueError("this needs a checkout of abcopula, which holds the stored figures; run it in one")
         return self.root
 
     @property

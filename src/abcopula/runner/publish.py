@@ -17,9 +17,7 @@ def figure_changes(fresh: Path, stored: Path, reports: Path | None = None) -> It
         kept, pdf = stored / png.name, stored / f"{png.stem}.pdf"
         if missing := [path.name for path in (kept, pdf) if not path.is_file()]:
             yield png.stem, f"{' and '.join(missing)} missing"
-        elif change := outputs.picture_change(
-            kept.read_bytes(), png.read_bytes(), reports and reports / png.name
-        ):
+        elif change := outputs.picture_change(kept.read_bytes(), png.read_bytes(), reports and reports / png.name):
             yield png.stem, change
         elif outputs.pixel_digest(kept.read_bytes()).encode() not in pdf.read_bytes():
             yield png.stem, "the PDF was not made with the PNG"
@@ -28,9 +26,7 @@ def figure_changes(fresh: Path, stored: Path, reports: Path | None = None) -> It
 def stale_files(fresh: Path, stored: Path) -> list[Path]:
     """Stored figures that the notebook does not make."""
     return sorted(
-        path
-        for path in stored.glob("*")
-        if path.suffix in (".png", ".pdf") and not (fresh / path.name).exists()
+        path for path in stored.glob("*") if path.suffix in (".png", ".pdf") and not (fresh / path.name).exists()
     )
 
 
@@ -59,9 +55,7 @@ def publish_in_place(run: Finished, root: Path) -> None:
     """Bring a committed notebook and its figures up to date."""
     name, now = run.job.path.stem, outputs.read(run.job.path)
     if [cell["source"] for cell in now["cells"]] != [cell["source"] for cell in run.notebook["cells"]]:
-        raise ValueError(
-            f"{run.job.path.name} was edited while it ran, so it was left as it is; run it again"
-        )
+        raise ValueError(f"{run.job.path.name} was edited while it ran, so it was left as it is; run it again")
     publish(run, run.job.path, root / "figures" / name, root / "output" / "results" / name, only_changes=True)
 
 

@@ -12,7 +12,7 @@ from abcopula.runner.publish import GALLERY, figure_changes, gallery, stale_file
 
 def regressions(project: Project, notebooks: Sequence[Path], n_workers: int | None = None) -> list[str]:
     """What changed, a line each. Pictures of the differences go to `output/check/`."""
-    root, problems = project.checkout, []
+    root, problems = project.checkout, list[str]()
 
     def compare(run: Finished) -> None:
         name = run.job.path.stem
@@ -38,9 +38,7 @@ def regressions(project: Project, notebooks: Sequence[Path], n_workers: int | No
     problems += [f"{name} failed in {cause}" for name, cause in failures.items()]
     known = {path.stem for path in project.notebooks()}
     strays = [path for path in sorted((root / "figures").glob("[!.]*")) if path.name not in known]
-    problems += [
-        f"{path.relative_to(root)} is stale: it belongs to no notebook; delete it" for path in strays
-    ]
+    problems += [f"{path.relative_to(root)} is stale: it belongs to no notebook; delete it" for path in strays]
     if not (root / GALLERY).is_file() or (root / GALLERY).read_bytes() != gallery(project):
         problems.append(f"{GALLERY} does not match the notebooks' captions")
     return sorted(problems)

@@ -50,7 +50,7 @@ class Session:
         self.folder = Path(os.environ.get(OUTPUT_VARIABLE) or f"output/{name}-{digest}").resolve()
         self._in_batch, self._figures = bool(injected), list[str]()
         use_style()
-        warnings.formatwarning = lambda message, category, *_, **__: f"{category.__name__}: {message}\n"  # type: ignore[assignment]
+        warnings.formatwarning = lambda message, category, *_, **__: f"{category.__name__}: {message}\n"
         pd.set_option("display.float_format", "{:.4g}".format)
 
     def figure(self, figure: Figure, name: str, caption: str) -> None:

@@ -19,14 +19,13 @@ def explore(draw: Callable[..., Any], n_panels: int = 1, **ranges: tuple[float, 
         print(f"Run this notebook in Jupyter Lab for sliders: {', '.join(ranges)}.")
 
 
-def panel(
-    draw: Callable[..., Any], n_panels: int, ranges: dict[str, tuple[float, float, float, float]]
-) -> Any:
+def panel(draw: Callable[..., Any], n_panels: int, ranges: dict[str, tuple[float, float, float, float]]) -> Any:
     """The widget: sliders, a line for errors, and the picture."""
     import ipywidgets as widgets
 
     # Fixed margins and reused axes, since laying out and building them is most of the cost of a redraw.
-    figure = Figure(figsize=(7.5, 3), dpi=96, layout="none")
+    figure = Figure(figsize=(7.5, 3), dpi=96)
+    figure.set_layout_engine("none")
     figure.subplots_adjust(left=0.1, right=0.98, bottom=0.17, top=0.9, wspace=0.28)
     axes = figure.subplots(1, n_panels)
     picture, message = widgets.Image(format="png", layout={"width": "720px"}), widgets.Label()

@@ -28,9 +28,7 @@ def read_grid(path: Path, notebook: Path) -> list[dict[str, Any]]:
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(grid, dict) or not grid:
-        raise ValueError(
-            f"{path} must give each parameter a value or a list of values, such as  seed: [1, 2]"
-        )
+        raise ValueError(f"{path} must give each parameter a value or a list of values, such as  seed: [1, 2]")
     if len(root.value) > len(grid):
         raise ValueError(f"{path} lists a parameter twice")
     known = parameters.declared(notebook)
@@ -50,9 +48,7 @@ def read_grid(path: Path, notebook: Path) -> list[dict[str, Any]]:
     return [dict(zip(axes, values)) for values in product(*axes.values())]
 
 
-def sweep(
-    notebook: Path, grid: list[dict[str, Any]], out: Path, n_workers: int | None
-) -> tuple[int, dict[str, str]]:
+def sweep(notebook: Path, grid: list[dict[str, Any]], out: Path, n_workers: int | None) -> tuple[int, dict[str, str]]:
     """Run what is not yet done and write `results.csv`. Returns the number skipped, and the failures."""
     code = _code_digest(notebook)
     jobs = {(label := _label(code, values)): Job(notebook, values, label) for values in grid}
@@ -68,12 +64,8 @@ def sweep(
         ]
         if rows:
             frame = pd.DataFrame(rows, dtype=object)
-            write_csv(
-                frame[[*frame.columns.drop(["result", "value"]), "result", "value"]], out / "results.csv"
-            )
-    return len(jobs) - len(todo), {
-        f"{label} {jobs[label].parameters}": cause for label, cause in failures.items()
-    }
+            write_csv(frame[[*frame.columns.drop(["result", "value"]), "result", "value"]], out / "results.csv")
+    return len(jobs) - len(todo), {f"{label} {jobs[label].parameters}": cause for label, cause in failures.items()}
 
 
 def _cell(value: Any) -> Any:

@@ -22,9 +22,7 @@ def main(folder: Path) -> int:
         def __init__(self, **options: Any) -> None:
             # A socket file in a private folder, where a port would be open to the machine's other users.
             sockets = (
-                {"transport": "ipc", "ip": str(folder / "k")}
-                if os.name == "posix" and len(bytes(folder)) < 90
-                else {}
+                {"transport": "ipc", "ip": str(folder / "k")} if os.name == "posix" and len(bytes(folder)) < 90 else {}
             )
             super().__init__(**options, **sockets)
 
@@ -42,7 +40,8 @@ def main(folder: Path) -> int:
         )
     except papermill.PapermillExecutionError as error:
         first_line = next(iter(error.source.strip().splitlines()), "")
-        cause = f"code cell {error.exec_count - bool(job['parameters'])} ({first_line[:60]}): {error.ename}: {error.evalue}"
+        number = error.exec_count - bool(job["parameters"])  # not counting the cell that papermill adds
+        cause = f"code cell {number} ({first_line[:60]}): {error.ename}: {error.evalue}"
         (folder / "failure.txt").write_text(cause, encoding="utf-8")
         return 1
     return 0

@@ -70,9 +70,7 @@ class Run:
         return work
 
 
-def run_batches(
-    run: Run, missing: list[tuple[int, int]], n_jobs: int | None, deliver: Callable[[Batch], None]
-) -> None:
+def run_batches(run: Run, missing: list[tuple[int, int]], n_jobs: int | None, deliver: Callable[[Batch], None]) -> None:
     """Simulate the `missing` ranges of rows, and deliver each batch as it finishes, in any order.
 
     If the simulator fails, no more batches start, and those under way are still delivered.
@@ -95,9 +93,7 @@ def run_batches(
                 yield start, run.job(start, stop)
                 left, start = left - (stop - start), stop
 
-    pool = Parallel(
-        n_jobs, prefer="threads" if threads else None, return_as="generator_unordered", batch_size=1
-    )
+    pool = Parallel(n_jobs, prefer="threads" if threads else None, return_as="generator_unordered", batch_size=1)
     with serial_blas():
         results = pool(delayed(_attempt)(*job) for job in jobs())
         try:

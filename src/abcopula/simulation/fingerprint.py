@@ -34,9 +34,7 @@ def fingerprint(simulator: Any) -> Fingerprint:
             digests[fixed].update(repr(value).encode())
         elif isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
             plain = np.asarray(value)
-            digests[fixed].update(
-                repr(plain.shape).encode() + (b"" if plain.dtype.hasobject else plain.tobytes())
-            )
+            digests[fixed].update(repr(plain.shape).encode() + (b"" if plain.dtype.hasobject else plain.tobytes()))
         elif id(value) not in seen and depth < _DEEPEST:
             seen[id(value)] = value  # held, so that its id is not reused
             for part, stays in _parts(value):
@@ -97,9 +95,7 @@ def _parts(value: Any) -> list[tuple[Any, bool]]:
     if _is_installed(type(value)):
         return [
             (
-                str(value)
-                if hasattr(value, "__fspath__")
-                else getattr(value, "__name__", type(value).__name__),
+                str(value) if hasattr(value, "__fspath__") else getattr(value, "__name__", type(value).__name__),
                 True,
             )
         ]

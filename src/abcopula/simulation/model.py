@@ -79,9 +79,7 @@ class Model:
     ) -> None:
         if not callable(simulator):
             raise TypeError(f"the simulator must be a function of (theta, rng), not {simulator!r}")
-        vars(self).update(
-            prior=as_prior(prior), simulator=simulator, vectorized=vectorized, thread_safe=thread_safe
-        )
+        vars(self).update(prior=as_prior(prior), simulator=simulator, vectorized=vectorized, thread_safe=thread_safe)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -29,9 +29,7 @@ class JointPrior:
     JointPrior(a, b)
     """
 
-    def __init__(
-        self, names: Sequence[str], distribution: Any, bounds: Mapping[Any, Any] | None = None
-    ) -> None:
+    def __init__(self, names: Sequence[str], distribution: Any, bounds: Mapping[Any, Any] | None = None) -> None:
         if isinstance(names, str) or len(names) == 0 or not all(isinstance(name, str) for name in names):
             raise TypeError(f"a prior needs a list of one or more parameter names, not {names!r}")
         if not hasattr(distribution, "rvs") or not _density_method(distribution):
@@ -53,10 +51,7 @@ class JointPrior:
         return np.reshape(_density_method(self.distribution)(theta), len(theta))
 
     def _flat_edges(self, pilot: Array) -> dict[str, Bounds]:
-        return {
-            name: Bounds(self._edge(pilot, j, -1), self._edge(pilot, j, 1))
-            for j, name in enumerate(self.names)
-        }
+        return {name: Bounds(self._edge(pilot, j, -1), self._edge(pilot, j, 1)) for j, name in enumerate(self.names)}
 
     def _edge(self, pilot: Array, j: int, side: int) -> float:
         """Where the support ends as parameter `j` moves outwards, if that is the same for every draw."""
@@ -92,12 +87,10 @@ class Independent:
 
     def __init__(self, parts: Mapping[str, Any]) -> None:
         self.parts = list(parts.values())
-        self.bounds = {}
+        self.bounds: dict[str, Any] = {}
         for name, part in parts.items():
             if not hasattr(part, "rvs") or not _density_method(part):
-                raise TypeError(
-                    f"the prior of {name} must be a distribution like stats.norm(0, 1), not {part!r}"
-                )
+                raise TypeError(f"the prior of {name} must be a distribution like stats.norm(0, 1), not {part!r}")
             self.bounds[name] = part.support() if hasattr(part, "support") else None
             if self.bounds[name] is not None and np.ndim(self.bounds[name][0]):
                 raise ValueError(f"the prior of {name} has several components; use JointPrior for it")
@@ -105,9 +98,7 @@ class Independent:
                 raise ValueError(f"the prior of {name} has impossible settings, such as a negative scale")
 
     def rvs(self, size: int, random_state: np.random.Generator) -> Array:
-        return np.array(
-            [part.rvs(size=size, random_state=random_state) for part in self.parts], dtype=float
-        ).T
+        return np.array([part.rvs(size=size, random_state=random_state) for part in self.parts], dtype=float).T
 
     def logpdf(self, theta: Array) -> Array:
         return np.sum([_density_method(part)(column) for part, column in zip(self.parts, theta.T)], axis=0)

@@ -45,9 +45,7 @@ def _identity(run: Run, dtype: Any) -> dict[str, Any]:
         "vectorized": model.vectorized,
         "dtype": np.dtype(dtype).name,
         "prior": _prior_signature(model),
-        "given": []
-        if run.given is None
-        else [len(run.given), *run.given.mean(axis=0), *run.given.std(axis=0)],
+        "given": [] if run.given is None else [len(run.given), *run.given.mean(axis=0), *run.given.std(axis=0)],
     }
 
 
@@ -116,6 +114,4 @@ def _refuse_another_run(store: Store, run: Run, identity: dict[str, Any], now: d
 
 
 def _same(first: Any, second: Any) -> bool:
-    return np.shape(first) == np.shape(second) and np.allclose(
-        first, second, rtol=1e-9, atol=0, equal_nan=True
-    )
+    return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)

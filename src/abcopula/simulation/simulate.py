@@ -89,7 +89,8 @@ def simulate_rows(
     _require_room(n, p + 1, dtype)
     if store is not None:
         filled = _filled_store(store, run, n, n_jobs, dtype, load=True)
-        return *filled.read_rows(n), tuple(filled.header["run"]["summaries"])
+        theta, stats = filled.read_rows(n)
+        return theta, stats, tuple(filled.header["run"]["summaries"])
     theta, stats, names = np.empty((n, p), dtype, order="F"), np.empty((0, 0)), tuple[str, ...]()
     with progress(n, "simulating") as advance:
 

@@ -103,6 +103,4 @@ def fits_in_memory(n_bytes: float, what: str, remedy: str) -> None:
 
     free = psutil.virtual_memory().available
     if n_bytes > free:
-        raise ValueError(
-            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}"
-        )
+        raise ValueError(f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}")

@@ -69,9 +69,7 @@ def _regression_suffices(points: Array, gaps: Array, weights: Array) -> bool:
     z = (scores - centre) @ np.linalg.inv(factor).T
     p, targets = z.shape[1], np.hstack([z, (z**2 - 1) / np.sqrt(2)])
     curved = (
-        quadratic_terms(gaps)
-        if gaps.shape[1] <= 10
-        else np.hstack([gaps, gaps**2, quadratic_terms(fitted[:, :10])])
+        quadratic_terms(gaps) if gaps.shape[1] <= 10 else np.hstack([gaps, gaps**2, quadratic_terms(fitted[:, :10])])
     )
     fit = Regression(curved if curved.shape[1] < n / 4 else gaps, weights)
     variance = weights @ (targets - weights @ targets) ** 2 + 1e-300
@@ -82,9 +80,7 @@ def _regression_suffices(points: Array, gaps: Array, weights: Array) -> bool:
     return bool(explained - chance / n < max(2 * _TOLERATED, 4 * np.sqrt(2 * chance) / n))
 
 
-def _smoothed(
-    adjusted: Array, weights: Array, n_slopes: int, n_draws: int, rng: np.random.Generator
-) -> Array:
+def _smoothed(adjusted: Array, weights: Array, n_slopes: int, n_draws: int, rng: np.random.Generator) -> Array:
     centre, n = np.average(adjusted, axis=0, weights=weights), effective_size(weights)
     # Residuals are smaller than fresh errors, and the fitted line has an error of its own.
     adjusted = centre + (adjusted - centre) * np.sqrt((n + n_slopes + 1) / max(n - n_slopes - 1, n / 4))

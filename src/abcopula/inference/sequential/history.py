@@ -31,9 +31,7 @@ def propose(space: ParameterSpace, proposal: Mixture | None, n: int, rng: np.ran
         log_prior = space.parameters(points)[1]
         if np.mean(log_prior == -np.inf) > 0.01:
             raise ValueError("the prior's logpdf is not finite at its own draws; check it against its rvs")
-        return Proposed(
-            theta, points, log_prior, None, np.log(n) - _log_normaliser(space, points, log_prior, rng)
-        )
+        return Proposed(theta, points, log_prior, None, np.log(n) - _log_normaliser(space, points, log_prior, rng))
     parts, n_drawn, n_kept = [], 0, 0
     for _ in range(200):
         points = proposal.rvs(min(int((n - n_kept) * (n_drawn + 1) / (n_kept + 1) * 1.02) + 10, 10**6), rng)
@@ -45,21 +43,15 @@ def propose(space: ParameterSpace, proposal: Mixture | None, n: int, rng: np.ran
         if n_kept == n:
             theta, points, log_prior = map(np.concatenate, zip(*parts))
             return Proposed(theta, points, log_prior, proposal, np.log(n_drawn))
-    raise ValueError(
-        "the prior rules out almost every proposal; give it only parameters that can vary freely"
-    )
+    raise ValueError("the prior rules out almost every proposal; give it only parameters that can vary freely")
 
 
-def _log_normaliser(
-    space: ParameterSpace, points: Array, log_prior: Array, rng: np.random.Generator
-) -> float:
+def _log_normaliser(space: ParameterSpace, points: Array, log_prior: Array, rng: np.random.Generator) -> float:
     """The log of the integral of the prior's density, by bridge sampling. Many a `logpdf` omits its constant."""
     own = np.flatnonzero(log_prior > -np.inf)[:5000]
     normal = fit_normal(rng.standard_normal((5000, space.size)))
     others = normal.rvs(len(own), rng)
-    ratios = np.r_[
-        log_prior[own] - normal.logpdf(points[own]), space.parameters(others)[1] - normal.logpdf(others)
-    ]
+    ratios = np.r_[log_prior[own] - normal.logpdf(points[own]), space.parameters(others)[1] - normal.logpdf(others)]
     low, high = np.quantile(ratios[: len(own)], [0, 1]) + np.array([-50, 50])
     for _ in range(50):
         middle = (low + high) / 2
@@ -100,11 +92,7 @@ class History:
         self.n, self.n_simulated = new.stop, self.n_simulated + len(stats)
 
     def _log_density(self, mixture: Mixture | None, rows: slice | Array) -> Array:
-        return (
-            np.maximum(self._log_prior[rows], -1e300)
-            if mixture is None
-            else mixture.logpdf(self._points[rows])
-        )
+        return np.maximum(self._log_prior[rows], -1e300) if mixture is None else mixture.logpdf(self._points[rows])
 
     def weights(self, target: Mixture | None, rows: Array) -> Array:
         """Importance weights, at most one, that turn these rows into a sample from `target`; None is the prior."""

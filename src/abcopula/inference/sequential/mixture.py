@@ -19,9 +19,7 @@ class Mixture(NamedTuple):
 
     def _terms(self, points: Array) -> Array:
         factors = np.linalg.cholesky(self.covariances)
-        constants = np.log(self.shares) - np.log(np.diagonal(factors, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(
-            axis=1
-        )
+        constants = np.log(self.shares) - np.log(np.diagonal(factors, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(axis=1)
         terms = np.empty((len(self.shares), len(points)))
         for term, whiten, mean in zip(terms, np.linalg.inv(factors), self.means):
             white = whiten @ points.T
@@ -60,9 +58,7 @@ class Mixture(NamedTuple):
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """This mixture with `share` of another."""
         shares = np.r_[(1 - share) * self.shares, share * other.shares]
-        return Mixture(
-            shares, np.vstack([self.means, other.means]), np.vstack([self.covariances, other.covariances])
-        )
+        return Mixture(shares, np.vstack([self.means, other.means]), np.vstack([self.covariances, other.covariances]))
 
 
 def log_sum(terms: Array) -> Array:
@@ -85,9 +81,7 @@ def fit_mixture(points: Array) -> Mixture:
     best = fit_normal(points)
     cost, best_fit = (p + 1) * (p + 2) / 4 * np.log(n) / n, best.logpdf(points).mean()
     trial, misses = best, 0
-    while (
-        2 * len(trial.shares) <= _MOST_COMPONENTS and misses < 2 and 4 * len(trial.shares) * (p + 2) < n / 5
-    ):
+    while 2 * len(trial.shares) <= _MOST_COMPONENTS and misses < 2 and 4 * len(trial.shares) * (p + 2) < n / 5:
         trial = _expectation_maximisation(_split(trial, points), points)
         fit = trial.logpdf(points).mean()
         if fit - best_fit > max(cost * (len(trial.shares) - len(best.shares)), 0.03):
@@ -120,9 +114,7 @@ def _expectation_maximisation(mixture: Mixture, points: Array) -> Mixture:
         owed = owed[owed.sum(axis=1) > p + 1]
         counts = owed.sum(axis=1)
         means = owed @ points / counts[:, None]
-        scatter = np.array(
-            [((points - mean).T * share) @ (points - mean) for share, mean in zip(owed, means)]
-        )
+        scatter = np.array([((points - mean).T * share) @ (points - mean) for share, mean in zip(owed, means)])
         # A little of the pooled shape keeps a small component from collapsing.
         pooled = scatter.sum(axis=0) / len(points) + 1e-8 * overall
         mixture = Mixture(counts / counts.sum(), means, (scatter + p * pooled) / (counts + p)[:, None, None])

@@ -79,7 +79,7 @@ class Network:
 
         slopes, owed = self._views(gradient), owed / density
         out[:, 0], out[:, 1], out[:, 2] = shares / totals - owed, -owed * z * precision, owed * (squares - 1)
-        back = out.reshape(self.p, 3 * _COMPONENTS, -1)
+        back: Array = out.reshape(self.p, 3 * _COMPONENTS, -1)
         np.matmul(back, units.transpose(0, 2, 1), out=slopes[-1])
         back = self._layers[-1][:, :, :-1].transpose(0, 2, 1) @ back
         back *= units[:, :-1] > 0
@@ -96,9 +96,7 @@ class Network:
         gradient /= y.shape[1]
         return loss
 
-    def train(
-        self, examples: Array, weights: Array, n_steps: int, batch: int, rng: np.random.Generator
-    ) -> None:
+    def train(self, examples: Array, weights: Array, n_steps: int, batch: int, rng: np.random.Generator) -> None:
         """Fit to rows of inputs, a one and values, keeping the running average that does best on held-out rows."""
         examples = examples.astype(self.dtype)
         held = rng.random(len(examples)) < max(0.05, min(0.15, 1000 / len(examples)))
@@ -132,9 +130,7 @@ class Network:
         heads, y = self._layers[-2].reshape(self.p, _HEAD, -1), np.zeros((self.p, n), self.dtype)
         for d, (head, last) in enumerate(zip(heads, self._layers[-1])):
             for part in np.array_split(y, 1 + n // 4096, axis=1):
-                units = np.maximum(
-                    head[:, _WIDTH:-1] @ part + (head[:, :_WIDTH] @ features + head[:, -1])[:, None], 0
-                )
+                units = np.maximum(head[:, _WIDTH:-1] @ part + (head[:, :_WIDTH] @ features + head[:, -1])[:, None], 0)
                 logits, means, sharpness = np.clip(last[:, :-1] @ units + last[:, -1:], -12, 12).reshape(
                     3, _COMPONENTS, -1
                 )

@@ -29,6 +29,7 @@ from abcopula.support.progress import progress
 from abcopula.support.threads import serial_blas
 from abcopula.table import Table, match_observed, named, report_failures
 
+MOST_PARAMETERS = 200
 _SHARES = np.array([0.05, 0.1, 0.17, 0.28, 0.5, 1])  # of the budget, spent by the end of each round
 _MOST_ROUNDS = 20
 _TRACED = 500  # draws kept from each round
@@ -79,13 +80,13 @@ def sequential_abc(
     [0.6, 0.9]
     """
     names = checked_model(model).names
+    if len(names) > MOST_PARAMETERS:
+        raise ValueError(f"sequential ABC takes at most {MOST_PARAMETERS} parameters, not {len(names)}; use copula_abc")
     budget = count(budget, "budget", max(200, 20 * len(names)), 10**8)
     goal = -1 if tolerance is None else number(tolerance, "tolerance", 0)
     deadline = np.inf if time_limit is None else time.monotonic() + positive(time_limit, "time_limit")
     if time_limit is not None and store is not None:
-        raise ValueError(
-            "a run with a time limit cannot be repeated, so it cannot resume; drop time_limit or store"
-        )
+        raise ValueError("a run with a time limit cannot be repeated, so it cannot resume; drop time_limit or store")
     seed = seed_for(seed, None if store is None else Path(store, "round-1"))
     rng = np.random.default_rng([seed, 1])
     state = _State(model, observed, budget, rng)
@@ -94,16 +95,12 @@ def sequential_abc(
         for turn in range(1, _MOST_ROUNDS + 1):
             # Under a time limit, the rounds are planned afresh for as many simulations as still fit.
             reach = min(budget, state.n_simulated + state.affordable(deadline - time.monotonic()))
-            end = next(
-                (end for end in _round_ends(reach, len(names)) if end >= state.n_simulated + 200), reach
-            )
+            end = next((end for end in _round_ends(reach, len(names)) if end >= state.n_simulated + 200), reach)
             n = max(end - state.n_simulated, 1)
             with serial_blas():
                 batch = propose(state.space, state.proposal, n, rng)
             folder, started = None if store is None else Path(store, f"round-{turn}"), time.monotonic()
-            _, stats, summary_names = simulate_rows(
-                Run(model, seed, 1 + turn, batch.theta), n, n_jobs, folder
-            )
+            _, stats, summary_names = simulate_rows(Run(model, seed, 1 + turn, batch.theta), n, n_jobs, folder)
             state.seconds_each = (time.monotonic() - started) / n
             with serial_blas():
                 reached = state.record(batch, Summaries(stats, summary_names))
@@ -111,15 +108,7 @@ def sequential_abc(
                     state.affordable(deadline - time.monotonic()) < max(state.n_simulated // 4, 200)
                     or turn == _MOST_ROUNDS
                 )
-                stop = (
-                    "tolerance"
-                    if reached <= goal
-                    else "budget"
-                    if end == budget
-                    else "time limit"
-                    if late
-                    else ""
-                )
+                stop = "tolerance" if reached <= goal else "budget" if end == budget else "time limit" if late else ""
                 state.update(final=bool(stop))
             advance(n)
             if stop:
@@ -130,7 +119,9 @@ def sequential_abc(
 def _round_ends(budget: int, p: int) -> list[int]:
     """Cumulative numbers of simulations. Rounds too small to learn from are merged."""
     ends, least = [0], max(200, 30 * p)
-    for end in (_SHARES * budget).astype(int).tolist():
+    planned = (_SHARES * budget).astype(int).tolist()
+    # Draws from the prior teach least, so a large budget spends no more on them than a moderate one.
+    for end in [min(planned[0], max(5000, least)), *planned[1:]]:
         if end == budget or min(end - ends[-1], budget - end) >= least:
             ends.append(end)
     return ends[1:]
@@ -167,9 +158,7 @@ class _State:
             self.factors = neighbours.reciprocal(np.array([centre_and_spread(x)[1] for x in stats.T]))
         cut = np.inf
         if self.factors is not None:
-            fresh = neighbours.squared_distances(
-                list(stats[len(self.squared) :].T), self.target, self.factors
-            )
+            fresh = neighbours.squared_distances(list(stats[len(self.squared) :].T), self.target, self.factors)
             self.squared = np.r_[self.squared, fresh]
             cut = neighbours.nearest(
                 self.squared, min(int(np.clip(self.budget // 100, 50, 1000)), len(stats))
@@ -186,26 +175,20 @@ class _State:
         if history.n < max(50, 4 * self.space.size):
             if final:
                 report_failures(self.n_simulated, history.n)
-                raise ValueError(
-                    f"only {history.n} of {self.n_simulated:,} simulations succeeded; raise the budget"
-                )
+                raise ValueError(f"only {history.n} of {self.n_simulated:,} simulations succeeded; raise the budget")
             self.rounds[-1] |= {"effective size": 0.0, "model": "none"}
             return
         self.belief = belief = self._exact_matches(final) or self._fitted(final)
         self.rounds[-1] |= {"effective size": effective_size(belief.weights), "model": belief.model}
         picks = resampled(belief.weights, 3000, rng)
-        self.trace.append(
-            np.column_stack([np.full(_TRACED, len(self.rounds)), belief.theta[picks[:_TRACED]]])
-        )
+        self.trace.append(np.column_stack([np.full(_TRACED, len(self.rounds)), belief.theta[picks[:_TRACED]]]))
         if final or effective_size(belief.weights) < 10 * self.space.size:
             return
         overall = fit_normal(belief.points[picks]).widened()
         mixture = fit_mixture(belief.points[picks]) if belief.model != "meta-Gaussian" else None
         # A share of one broad normal lets a mode that the mixture missed come back.
         self.proposal = (
-            overall
-            if mixture is None or len(mixture.shares) == 1
-            else mixture.widened().blended(overall, 0.15)
+            overall if mixture is None or len(mixture.shares) == 1 else mixture.widened().blended(overall, 0.15)
         )
 
     def _exact_matches(self, final: bool) -> _Belief | None:
@@ -221,13 +204,13 @@ class _State:
     def _fitted(self, final: bool) -> _Belief:
         history, rng = self.history, self.rng
         # A very long run needs only a sample of its rows to steer by, and a larger one at the end.
-        rows = thinned(history.n, 400_000 if final else 40_000)
+        rows = thinned(history.n, 200_000 if final else 30_000)
         weights = history.weights(self.proposal, rows)
         rows, weights = rows[weights > 1e-3], weights[weights > 1e-3]
         scale = SummaryScale(history.stats[rows[resampled(weights, 4000, rng)]], self.target)
         gaps = scale.gaps(history.stats[rows])
-        n_draws = 200_000 if final else 10_000
-        for found in estimates(history.points[rows], gaps, weights, 1 if final else 0.07, n_draws, rng):
+        n_draws = 150_000 if final else 10_000
+        for found in estimates(history.points[rows], gaps, weights, 1 if final else 0.05, n_draws, rng):
             belief = self._corrected(found)
             if effective_size(belief.weights) > 0.02 * n_draws:  # otherwise the fit's tails are wrong
                 break
@@ -261,16 +244,12 @@ class _State:
         if not neighbours.warn_if_outside(table, self.target) and neighbours.is_isolated(near, gaps):
             neighbours.warn_of_isolation(self.names)
         if (size := effective_size(belief.weights)) < 500 and belief.model != "exact matches":
-            warn(
-                f"the posterior rests on an effective {size:.0f} draws, since the rounds have not settled; raise the budget"
-            )
+            warn(f"the posterior rests on an effective {size:.0f} draws: the rounds did not settle; raise the budget")
         integers = {name for name, integer in zip(names, self.space.integer) if integer}
         trace = np.vstack(self.trace)
         reports = {
             "rounds": pd.DataFrame(self.rounds, pd.RangeIndex(1, len(self.rounds) + 1, name="round")),
-            "trace": named(trace[:, 1:], names, integers).set_axis(
-                pd.Index(trace[:, 0].astype(int), name="round")
-            ),
+            "trace": named(trace[:, 1:], names, integers).set_axis(pd.Index(trace[:, 0].astype(int), name="round")),
         }
         settings |= {
             "n_simulations": self.n_simulated,

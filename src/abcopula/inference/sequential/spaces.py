@@ -83,9 +83,7 @@ class SummaryScale:
         self._origin = tamed(self._bent(observed[None]), *self._scale)
 
     def _bent(self, stats: Array) -> Array:
-        return np.array(
-            [_bend(x, power, floor) for x, power, floor in zip(stats.T, self._powers, self._floors)]
-        )
+        return np.array([_bend(x, power, floor) for x, power, floor in zip(stats.T, self._powers, self._floors)])
 
     def gaps(self, stats: Array) -> Array:
         """The scaled offsets of these rows from the observation, without any constant summaries."""

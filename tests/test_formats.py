@@ -1,0 +1,23 @@
+"""Files written in each released format must keep opening."""
+
+import numpy as np
+import pytest
+
+import abcopula as ab
+
+
+def test_store_version_1(data):
+    table = ab.read_table(data / "formats" / "store-1")
+    assert (len(table), table.parameter_names, table.summary_names) == (20, ("x", "n"), ("twice", "n"))
+    assert table.bounds["x"] == (0, np.inf) and table.integers == {"n"}
+    np.testing.assert_array_equal(table.stats, table.theta * [2, 1])
+
+
+def test_posterior_version_1(data):
+    post = ab.load_posterior(data / "formats" / "posterior-1.npz")
+    assert post.informative == {"x": ["twice"], "n": ["n"]} and post.settings["observed"] == {
+        "twice": 2,
+        "n": 3,
+    }
+    assert post.reports["pairs"]["first"].tolist() == ["x"] and post.draws["n"].tolist() == [3] * 20
+    assert post.margin("x").mean() == pytest.approx(1, abs=0.1)

@@ -1,0 +1,134 @@
+"""The repository as a whole: its layers, environments, notebooks, wheel and documented examples."""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+import abcopula as ab
+from abcopula.runner import parameters
+from abcopula.runner.project import Project
+from abcopula.runner.sweep import read_grid
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src" / "abcopula"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = Project(ROOT).notebooks()
+CONDA_NAMES = {"matplotlib": "matplotlib-base", "seaborn": "seaborn-base"}
+
+
+def layers():
+    """The architecture page's table, lowest first."""
+    return re.findall(r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_go_one_way():
+    order = layers()
+    assert set(order) == {path.stem for path in PACKAGE.iterdir() if not path.name.startswith(("_", "py.typed"))}
+    for path in PACKAGE.rglob("*.py"):
+        own = Path(path.relative_to(PACKAGE).parts[0]).stem
+        for used in {name.split(".")[1] for name in imports(path) if name.startswith("abcopula.")}:
+            assert order.index(used) <= order.index(own), f"{path} imports {used}"
+            assert (own, used) != ("inference", "files"), f"{path} imports files"
+
+
+def test_the_library_loads_no_plotting_notebook_or_compiler_package():
+    heavy = {"matplotlib", "numba", "IPython", "papermill"}
+    code = f"from abcopula import *; import sys; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_conda_environment_agrees_with_the_lock():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    locked = {
+        (package["name"], package["version"]) for package in tomllib.loads((ROOT / "uv.lock").read_text())["package"]
+    }
+    listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    pins = dict(entry.partition("=")[::2] for entry in listed if isinstance(entry, str) and ">" not in entry)
+    ranges = {entry for entry in listed if isinstance(entry, str) and ">" in entry}
+    exact = {constraint.partition("==")[0] for constraint in project["tool"]["uv"]["constraint-dependencies"]}
+    for requirement in project["project"]["dependencies"]:
+        name = requirement.partition(">")[0]
+        conda = CONDA_NAMES.get(name, name)
+        if name in exact:
+            assert {version for package, version in locked if package == name} == {pins[conda]}
+        else:
+            assert requirement.replace(name, conda) in ranges and name in dict(locked)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_each_parameter_is_checked_and_used(path):
+    code = "\n".join(
+        "".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"
+    )
+    nodes, declared = list(ast.walk(ast.parse(code))), set(parameters.declared(path))
+    (session,) = (node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Session")
+    assert session.args[0].value == path.stem
+    assert "seed" in declared and {keyword.arg for keyword in session.keywords} == declared
+    assert declared <= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+
+
+@pytest.mark.parametrize(("grid", "notebook", "n_runs"), [("socks_priors", 0, 9), ("comparison", 3, 3)])
+def test_the_shipped_grids_are_valid(grid, notebook, n_runs):
+    assert len(read_grid(ROOT / "grids" / f"{grid}.yaml", NOTEBOOKS[notebook])) == n_runs
+
+
+def test_the_wheel_runs_its_own_notebooks_from_any_folder(tmp_path):
+    from hatchling.builders.wheel import WheelBuilder
+
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    command = [
+        sys.executable,
+        "-c",
+        "from abcopula.runner.cli import main; main()",
+        "run",
+        "05",
+        "-p",
+        "n_tests",
+        "0",
+        "--out",
+        "out",
+    ]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
+    assert (tmp_path / "out/results/05_your_own_simulations/summary.csv").read_text().startswith("parameter,mean")
+    assert sorted(path.name for path in (tmp_path / "site/abcopula/notebooks").iterdir()) == [
+        path.name for path in NOTEBOOKS
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_resolve(page, tmp_path):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    # A block fenced as "py" needs another package or a cluster, and is not run.
+    if code := "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)):
+        subprocess.run(
+            [sys.executable, "-W", "error::UserWarning", "-c", code],
+            cwd=tmp_path,
+            env=os.environ | {"MPLBACKEND": "agg"},
+            check=True,
+        )
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text()
+    names = [*ab.__all__, *(name for name in ab.plots.__all__ if name.islower())]
+    assert [name for name in names if not re.search(rf"`{name}[`(]", reference)] == []
