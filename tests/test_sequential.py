@@ -98,6 +98,14 @@ def test_a_prior_that_omits_its_constant_and_has_a_slanted_edge():
     np.testing.assert_allclose(post.summary()[["mean", "sd"]], exact.summary()[["mean", "sd"]], atol=0.015)
 
 
+def test_hundreds_of_decoy_summaries_do_no_harm():
+    model = ab.Model(
+        {"mu": stats.norm()}, lambda t, rng: np.hstack([rng.standard_cauchy((len(t), 300)), rng.normal(t)])
+    )
+    found = ab.sequential_abc(model, np.ones(301), 5000, seed=1).summary().loc["mu"]
+    assert (found["mean"], found["sd"]) == pytest.approx((0.5, 0.5**0.5), abs=0.05)
+
+
 def test_workers_and_a_store_change_nothing(tmp_path):
     model = ab.Model({"mu": stats.norm()}, lambda theta, rng: rng.normal(theta, 0.1), vectorized=False)
     plain = ab.sequential_abc(model, [1], 2000, seed=1)

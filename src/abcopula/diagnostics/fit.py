@@ -77,10 +77,12 @@ def goodness_of_fit(table: Table, observed: Any, seed: int | None = 0, *, n_test
     target, n_tests = table.observation(observed), min(count(n_tests, "n_tests", 19, 10**5), len(table) // 2)
     if n_tests < 19:
         raise ValueError(f"too few rows: a p-value needs 38 simulations, and the table has {len(table)}")
-    rows = np.random.default_rng(seed).choice(len(table), min(len(table), n_tests + _REFERENCE_ROWS), replace=False)
+    q = len(target)
+    n_reference = max(min(_REFERENCE_ROWS, 10**7 // q), 3 * q)
+    rows = np.random.default_rng(seed).choice(len(table), min(len(table), n_tests + n_reference), replace=False)
     values = np.vstack([target, table.rows(rows)[1]])  # the observation, the held-out rows, then the reference
     with serial_blas():
-        scores = np.array([_extended_scores(column, column[n_tests + 1 :]) for column in values.T]).T
+        scores = np.array(thread_map(lambda x: _extended_scores(x, x[n_tests + 1 :]), values.T, parallel=q > 50)).T
         tested, reference = scores[: n_tests + 1], scores[n_tests + 1 :]
         given_others, unexplained = _conditional_scores(tested, reference)
         # Ranks resist outliers, but bend a relation that is simple in the summaries' own units.
@@ -127,7 +129,10 @@ def _precision(reference: Array) -> Array:
 def _conditional_scores(tested: Array, reference: Array) -> tuple[Array, Array]:
     """Each summary's standardised residual on all the others and their squares, and its variance before that."""
     q = tested.shape[1]
-    x, fitted = (np.hstack([z, np.minimum(z**2, 25) * (q < len(reference) / 20)]) for z in (tested, reference))
+    if q > len(reference) / 20:  # too few rows to fit the squares as well
+        precision = _precision(reference)
+        return (tested - reference.mean(axis=0)) @ precision / np.sqrt(np.diag(precision)), 1 / np.diag(precision)
+    x, fitted = (np.hstack([z, np.minimum(z**2, 25)]) for z in (tested, reference))
     precision = _precision(fitted)
     pull = (x - fitted.mean(axis=0)) @ precision
     # A summary and its own square are left out together: this inverts their block of the precision.
@@ -138,6 +143,7 @@ def _conditional_scores(tested: Array, reference: Array) -> tuple[Array, Array]:
 def _distances(tested: Array, reference: Array) -> tuple[Array, Array, Array]:
     """Squared Mahalanobis lengths, squared distances to the nearest rows, and the observation's offset from those."""
     whiten = np.linalg.cholesky(_precision(reference))
+    reference = reference[: max(1000, 10**6 // tested.shape[1])]  # in many dimensions, more rows are no nearer
     x, others = tested @ whiten, reference @ whiten
     norms = np.square(others).sum(axis=1)
 

@@ -27,7 +27,7 @@ MOST_PARAMETERS = 5000
 GROSS_DEPARTURE = 0.03
 """Nats by which a pair's draws may depart from a Gaussian copula, beyond noise, without a warning."""
 _FEWEST_ROWS = 20
-_SUSPECT = 25  # twice a pair's size times its departure, which noise alone keeps below about 20
+_SUSPECT = 20  # twice a pair's size times its departure, which noise alone reaches once in a thousand
 
 
 def copula_abc(

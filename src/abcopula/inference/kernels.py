@@ -264,7 +264,9 @@ def _departure(x: Array, y: Array, weights: Array, total: float, sx: float, sy: 
         m40, m31, m22 = m40 + uu * u * u, m31 + uu * uv, m22 + uu * v * v
         m13, m04 = m13 + vv * uv, m04 + vv * v * v
     third = (m30**2 + m03**2) / 6 + (m21**2 + m12**2) / 2
-    fourth = ((m40 - 3 * total) ** 2 + (m04 - 3 * total) ** 2) / 24 + (m31**2 + m13**2) / 6 + (m22 - total) ** 2 / 4
+    # Heavy tails count for less, because a wide tolerance alone makes them, by mixing different spreads.
+    tails = min(m40 - 3 * total, (m40 - 3 * total) / 2) ** 2 + min(m04 - 3 * total, (m04 - 3 * total) / 2) ** 2
+    fourth = tails / 24 + (m31**2 + m13**2) / 6 + (m22 - total) ** 2 / 4
     return (third + fourth) / (2 * total**2)
 
 

@@ -93,5 +93,5 @@ def adequacy(check: Adequacy, ax: Axes | None = None, most: int = 10) -> Axes:
     )
     ax.vlines(worst["limit"], rows - 0.5, rows + 0.5, label="limit", **EXACT)
     ax.set_yticks(rows, [f"{label(first)}, {label(second)}" for first, second in worst.index])
-    ax.set(xlabel="departure, in nats (dashes: the limit)", ylim=(len(rows) - 0.5, -0.5))
+    ax.set(xlabel="departure, in nats (dashes: the limit)", ylim=(max(len(rows), 1) - 0.5, -0.5))
     return ax

@@ -17,7 +17,7 @@ from abcopula.inference import neighbours
 from abcopula.inference.sequential.estimate import Estimate, estimates
 from abcopula.inference.sequential.history import History, Proposed, propose
 from abcopula.inference.sequential.mixture import Mixture, fit_mixture, fit_normal
-from abcopula.inference.sequential.spaces import ParameterSpace, SummaryScale
+from abcopula.inference.sequential.spaces import ParameterSpace, SummaryScale, useful_summaries
 from abcopula.posterior import Posterior
 from abcopula.simulation.batches import Run
 from abcopula.simulation.model import Model, Summaries
@@ -207,8 +207,10 @@ class _State:
         rows = thinned(history.n, 200_000 if final else 30_000)
         weights = history.weights(self.proposal, rows)
         rows, weights = rows[weights > 1e-3], weights[weights > 1e-3]
-        scale = SummaryScale(history.stats[rows[resampled(weights, 4000, rng)]], self.target)
-        gaps = scale.gaps(history.stats[rows])
+        sample = rows[resampled(weights, 4000, rng)]
+        columns = useful_summaries(history.points, history.stats, np.unique(sample), self.target)
+        scale = SummaryScale(history.stats[np.ix_(sample, columns)], self.target[columns])
+        gaps = scale.gaps(history.stats[np.ix_(rows, columns)])
         n_draws = 150_000 if final else 10_000
         for found in estimates(history.points[rows], gaps, weights, 1 if final else 0.05, n_draws, rng):
             belief = self._corrected(found)
@@ -235,7 +237,7 @@ class _State:
         history, belief, names = self.history, self.belief, self.model.names
         n_failed = report_failures(self.n_simulated, history.n)
         near = neighbours.nearest(self.squared, min(history.n, 1000))
-        seen = thinned(history.n, 100_000)
+        seen = thinned(history.n, max(1000, 10**6 // len(self.names)))
         table = Table(
             history.points[np.r_[seen, near.rows], :1],
             pd.DataFrame(history.stats[np.r_[seen, near.rows]], columns=self.names),

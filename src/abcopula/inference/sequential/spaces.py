@@ -4,9 +4,14 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from abcopula.inference.neighbours import reciprocal
-from abcopula.inference.pool import tamed
+from abcopula.inference.pool import Pool, tamed
+from abcopula.inference.subsets import Selector
 from abcopula.simulation.prior import JointPrior
 from abcopula.support.arrays import Array, centre_and_spread, is_whole
+from abcopula.support.threads import thread_map
+from abcopula.table import Table
+
+_FEW_SUMMARIES = 100
 
 
 class ParameterSpace:
@@ -65,6 +70,16 @@ class ParameterSpace:
         with np.errstate(all="ignore"):
             log_prior = self.prior.logpdf(theta.T) + log_stretch
         return theta.T, np.where(np.isfinite(log_prior), log_prior, -np.inf)
+
+
+def useful_summaries(points: Array, stats: Array, rows: Array, observed: Array) -> Array:
+    """All the summaries if they are few, and otherwise those that these rows show to inform some parameter."""
+    if stats.shape[1] <= _FEW_SUMMARIES:
+        return np.arange(stats.shape[1])
+    parameters = range(points.shape[1])
+    selector = Selector(Pool(Table(points[rows], stats[rows]), observed), parameters)
+    useful = sorted(set().union(*thread_map(selector.learn, parameters)))
+    return np.array(useful or range(_FEW_SUMMARIES))
 
 
 class SummaryScale:
