@@ -98,7 +98,7 @@ class Network:
 
     def train(self, examples: Array, weights: Array, n_steps: int, batch: int, rng: np.random.Generator) -> None:
         """Fit to rows of inputs, a one and values, keeping the running average that does best on held-out rows."""
-        examples = examples.astype(self.dtype)
+        examples = _snapped(examples, 12).astype(self.dtype)
         held = rng.random(len(examples)) < max(0.05, min(0.15, 1000 / len(examples)))
         check = examples[resampled(weights * held, 4000, rng)].T
         order = resampled(weights * ~held, n_steps * batch, rng).reshape(n_steps, batch)
@@ -111,9 +111,8 @@ class Network:
             momentum += 0.1 * (gradient - momentum)
             scale += max(0.01, 1 / step) * (gradient * gradient - scale)
             rate = _RATE * min(step / 30, 1, 1.5 * (1.01 - step / n_steps))
-            self.weights -= rate * (momentum / (np.sqrt(scale) + 1e-8) + 0.02 * self.weights)
-            # Rounding erases last-digit differences between machines before training can amplify them.
-            self.weights[:] = self.weights.astype(np.float32)
+            move = rate * (momentum / (np.sqrt(scale) + 1e-6) + 0.02 * self.weights)
+            self.weights[:] = _snapped(self.weights - move, 18)
             average += max(20 / n_steps, 4 / (step + 3)) * (self.weights - average)
             if step % max(n_steps // 20, 25) == 0 or step == n_steps:
                 current, self.weights[:] = self.weights.copy(), average
@@ -138,3 +137,8 @@ class Network:
                 chosen = (cumulative[:-1] < rng.random(m) * cumulative[-1]).sum(axis=0), np.arange(m)
                 part[d] = means[chosen] + rng.standard_normal(m) * np.exp(-sharpness[chosen])
         return y.T.astype(float)
+
+
+def _snapped(values: Array, bits: int) -> Array:
+    """Values on a fixed grid, which erases last-digit differences between machines before training amplifies them."""
+    return np.rint(values * 2.0**bits) / 2.0**bits
