@@ -20,8 +20,7 @@ def twisted_row(p, b=0.1, head=(10, 0), n=1e6, seed=1):
     exact = twisted_normal.ExactPosterior(y, b)
     draws = exact.rvs(20_000, seed)
     best = ab.MetaGaussian(
-        ab.rank_correlation(exact.rvs(10**6, 0)[:, :2]) if p < 20 else np.eye(2),
-        [exact.margin(0), exact.margin(1)],
+        ab.rank_correlation(exact.rvs(10**6, 0)[:, :2]) if p < 20 else np.eye(2), [exact.margin(0), exact.margin(1)]
     )
     return {
         "p": p,

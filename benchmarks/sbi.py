@@ -59,12 +59,7 @@ def scored(data, path):
     if not kept.exists():
         reference = pd.read_csv(data / task / case / "reference_posterior_samples.csv.bz2").to_numpy()
         kept.write_text(str(c2st(saved["draws"], reference)))
-    return {
-        "budget": int(budget),
-        "task": task,
-        "c2st": float(kept.read_text()),
-        "seconds": float(saved["seconds"]),
-    }
+    return {"budget": int(budget), "task": task, "c2st": float(kept.read_text()), "seconds": float(saved["seconds"])}
 
 
 @main.command()

@@ -25,9 +25,7 @@ def bernoulli_glm():
     precision[1:, 1:] = smoother.T @ smoother
     prior = ab.JointPrior([f"theta{i}" for i in range(1, 11)], stats.multivariate_normal(cov=np.linalg.inv(precision)))
     return ab.Model(
-        prior,
-        lambda theta, rng: (rng.random((len(theta), 100)) < expit(theta @ design.T)) @ design,
-        thread_safe=True,
+        prior, lambda theta, rng: (rng.random((len(theta), 100)) < expit(theta @ design.T)) @ design, thread_safe=True
     )
 
 

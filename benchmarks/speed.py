@@ -78,10 +78,7 @@ def twisted_rejection():
             ab.rejection(table, twisted_normal.observed(100), adjust=adjust, scale=None)
 
         yield row(
-            f"twisted normal, p = 100, {mode}",
-            "ELFI",
-            peer("elfi", "twisted_elfi.py", 100, 1e6, mode),
-            ours(work),
+            f"twisted normal, p = 100, {mode}", "ELFI", peer("elfi", "twisted_elfi.py", 100, 1e6, mode), ours(work)
         )
     if (
         shutil.which("Rscript")
@@ -99,10 +96,7 @@ def density():
     draws, x = np.random.default_rng(1).standard_normal(10_000), np.linspace(-5, 5, 100_000)
     own = ours(lambda: ab.EmpiricalDensity(draws).pdf(x), 5)
     yield row(
-        "density of 10^4 draws at 10^5 points",
-        "gaussian_kde",
-        peer("scipy", "kde_scipy.py", 1e4, 1e5, repeats=1),
-        own,
+        "density of 10^4 draws at 10^5 points", "gaussian_kde", peer("scipy", "kde_scipy.py", 1e4, 1e5, repeats=1), own
     )
 
 

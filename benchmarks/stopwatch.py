@@ -69,10 +69,7 @@ def slow(theta, rng):
 SHAPES = {
     "1-parameter": (noisy_copies(1, 3, np.random.Generator.normal), 100_000),
     "500-parameters": (noisy_copies(500, 500, np.random.Generator.normal), 10_000),
-    "2000-summaries": (
-        ab.Model({f"theta{i}": stats.norm() for i in range(5)}, sparse, thread_safe=True),
-        5000,
-    ),
+    "2000-summaries": (ab.Model({f"theta{i}": stats.norm() for i in range(5)}, sparse, thread_safe=True), 5000),
     "10^7-rows": (LinearGaussian(np.random.default_rng(1).normal(size=(6, 4))).model(), 1_000_000),
     "heavy-ties": (noisy_copies(8, 8, lambda rng, x: rng.random(x.shape) < x / (x + 3)), 100_000),
     "slow-one-row": (ab.Model({"a": stats.norm(), "b": stats.norm()}, slow, vectorized=False), 400),
@@ -114,11 +111,7 @@ def steps(model, n, folder):
         yield "sequential_abc", lambda: ab.sequential_abc(model, y, min(n, 10**6), 1, n_jobs=jobs)
     for plot in (plots.margins, plots.pairs, plots.forest, plots.informative, plots.correlations):
         yield f"plots.{plot.__name__}", partial(drawn, plot, post)
-    for plot, result in (
-        (plots.calibration, check),
-        (plots.fit, fit),
-        (plots.adequacy, ab.copula_adequacy(post)),
-    ):
+    for plot, result in ((plots.calibration, check), (plots.fit, fit), (plots.adequacy, ab.copula_adequacy(post))):
         yield f"plots.{plot.__name__}", partial(drawn, plot, result)
 
 
@@ -130,11 +123,9 @@ def shape(name):
             plan, result = steps(model, n, Path(folder)), None
             for _ in range(100):
                 step, work = plan.send(result)
-                (
-                    result,
-                    columns.setdefault(f"{n:,}: s", {})[step],
-                    columns.setdefault(f"{n:,}: MB", {})[step],
-                ) = measure(work)
+                (result, columns.setdefault(f"{n:,}: s", {})[step], columns.setdefault(f"{n:,}: MB", {})[step]) = (
+                    measure(work)
+                )
     return pd.DataFrame(columns)
 
 
@@ -175,13 +166,7 @@ def processes(commands):
 def commands(folder):
     tool = Path(sys.executable).with_name("abcopula")
     (folder / "grid.yaml").write_text("seed: [1, 2]")
-    lines = [
-        "--help",
-        "list",
-        f"html --out {folder}",
-        "check 01",
-        f"sweep 01 {folder}/grid.yaml --out {folder}",
-    ]
+    lines = ["--help", "list", f"html --out {folder}", "check 01", f"sweep 01 {folder}/grid.yaml --out {folder}"]
     imports = {code: [sys.executable, "-c", code] for code in ("import abcopula", "from abcopula import copula_abc")}
     return processes(imports | {line.split()[0]: [tool, *line.split()] for line in lines})
 

@@ -142,10 +142,7 @@ def test_finds_summaries_that_act_through_spread_or_only_with_others():
 def test_linear_gaussian_models(case, n):
     rng = np.random.default_rng(2)
     observed = case.simulate(case.rvs(1, rng), rng)[0]
-    post, exact = (
-        ab.copula_abc(ab.simulate(case.model(), n, seed=1), observed),
-        case.exact_posterior(observed),
-    )
+    post, exact = (ab.copula_abc(ab.simulate(case.model(), n, seed=1), observed), case.exact_posterior(observed))
     sd = np.sqrt(np.diag(exact.cov))
     assert np.abs((post.draws.mean() - exact.mean) / sd).max() < 0.2
     np.testing.assert_allclose(post.draws.std(), sd, rtol=0.1)

@@ -142,9 +142,7 @@ def test_the_quick_market_simulator_equals_summaries_of_returns():
     theta = market.rvs(20_000, np.random.default_rng(1))
     quick = pd.DataFrame(market.simulator(theta[:3], np.random.default_rng(2)))
     np.testing.assert_allclose(
-        quick,
-        [market.summarise(x) for x in market.simulate_returns(theta[:3], np.random.default_rng(2))],
-        atol=1e-9,
+        quick, [market.summarise(x) for x in market.simulate_returns(theta[:3], np.random.default_rng(2))], atol=1e-9
     )
     assert stats.kstest(theta[:, -1], stats.uniform(-1, 2).cdf).pvalue > 0.01
 

@@ -102,9 +102,7 @@ def test_discrete_margins():
     draws = joint.rvs(400_000, 1)
     near = draws[np.abs(draws[:, 0] - 1) < 0.05, 1].astype(int)
     np.testing.assert_allclose(
-        joint.conditional({0: 1}).marginals[0].pmf(np.arange(9)),
-        np.bincount(near)[:9] / len(near),
-        atol=0.015,
+        joint.conditional({0: 1}).marginals[0].pmf(np.arange(9)), np.bincount(near)[:9] / len(near), atol=0.015
     )
 
 

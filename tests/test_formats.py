@@ -15,9 +15,6 @@ def test_store_version_1(data):
 
 def test_posterior_version_1(data):
     post = ab.load_posterior(data / "formats" / "posterior-1.npz")
-    assert post.informative == {"x": ["twice"], "n": ["n"]} and post.settings["observed"] == {
-        "twice": 2,
-        "n": 3,
-    }
+    assert post.informative == {"x": ["twice"], "n": ["n"]} and post.settings["observed"] == {"twice": 2, "n": 3}
     assert post.reports["pairs"]["first"].tolist() == ["x"] and post.draws["n"].tolist() == [3] * 20
     assert post.margin("x").mean() == pytest.approx(1, abs=0.1)

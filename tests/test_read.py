@@ -69,14 +69,12 @@ def test_files_as_people_save_them(tmp_path, clean, name):
 
 
 @pytest.mark.parametrize(
-    "write",
-    [np.savetxt, lambda p, x: pd.DataFrame(x).to_csv(p), lambda p, x: pd.DataFrame(x).to_csv(p, index=False)],
+    "write", [np.savetxt, lambda p, x: pd.DataFrame(x).to_csv(p), lambda p, x: pd.DataFrame(x).to_csv(p, index=False)]
 )
 def test_without_names(tmp_path, clean, write):
     write(tmp_path / "a.txt", clean.to_numpy())
     assert_reads_as(
-        ab.read_table(tmp_path / "a.txt", [0, 1]),
-        clean.set_axis(["theta1", "theta2", "s1", "s2", "s3"], axis=1),
+        ab.read_table(tmp_path / "a.txt", [0, 1]), clean.set_axis(["theta1", "theta2", "s1", "s2", "s3"], axis=1)
     )
 
 

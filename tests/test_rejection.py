@@ -37,12 +37,7 @@ def test_agrees_with_r(frame, data, adjust, bounds, columns):
     np.testing.assert_allclose(post.weights, expected["weight"] / expected["weight"].sum(), atol=1e-12)
 
 
-@given(
-    st.sampled_from([50, 3000, 200_000]),
-    st.floats(0.001, 1),
-    st.sampled_from([3, 100, 10**9]),
-    st.integers(0, 99),
-)
+@given(st.sampled_from([50, 3000, 200_000]), st.floats(0.001, 1), st.sampled_from([3, 100, 10**9]), st.integers(0, 99))
 def test_nearest_matches_a_sort(n, share, levels, seed):
     squared, k = np.random.default_rng(seed).integers(levels, size=n).astype(float), max(1, int(share**3 * n))
     near = nearest(squared, k)
@@ -80,10 +75,7 @@ def test_adjustment_finds_the_normal_posterior_whatever_the_origin(adjust):
 def test_bounds_and_integers_hold(adjust):
     model = ab.Model({"p": stats.uniform(), "n": stats.poisson(2)}, lambda t, rng: t + rng.normal(0, 0.3, t.shape))
     table = ab.simulate(model, 20_000, seed=1)
-    for post in (
-        ab.rejection(table, [1.3, -0.3], 0.2, adjust),
-        ab.copula_abc(table, [1.3, -0.3], adjust=adjust),
-    ):
+    for post in (ab.rejection(table, [1.3, -0.3], 0.2, adjust), ab.copula_abc(table, [1.3, -0.3], adjust=adjust)):
         for draws in (post.draws, post.sample(2000, seed=1)):
             assert draws["p"].between(0, 1).all()
             assert draws["n"].dtype == np.int64 and draws["n"].min() == 0

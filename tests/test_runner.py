@@ -47,8 +47,7 @@ def built(tmp_path_factory):
     cells[1].metadata.tags = ["parameters"]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(
-        nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}),
-        folder / "notebooks" / "01_tiny.ipynb",
+        nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), folder / "notebooks" / "01_tiny.ipynb"
     )
     result = abcopula(folder, "run")
     assert result.returncode == 0, result.stderr
@@ -136,11 +135,7 @@ def test_ctrl_c_stops_the_kernel_and_writes_nothing(project):
 
 
 def test_check_finds_each_planted_change_and_run_mends_it(project):
-    path, folder, before = (
-        project / "notebooks" / "01_tiny.ipynb",
-        project / "figures" / "01_tiny",
-        snapshot(project),
-    )
+    path, folder, before = (project / "notebooks" / "01_tiny.ipynb", project / "figures" / "01_tiny", snapshot(project))
     notebook = nbformat.read(path, 4)
     notebook.cells[5].outputs[0].text = "-3.1 x\n"
     notebook.cells[4].execution_count = None

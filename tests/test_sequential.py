@@ -56,10 +56,7 @@ def test_against_a_grid(example, observed):
 
 
 def test_socks_reach_the_exact_posterior():
-    post, exact = (
-        ab.sequential_abc(socks.model(), {"unique": 11, "pairs": 0}, 100_000, 1),
-        socks.exact_posterior(),
-    )
+    post, exact = (ab.sequential_abc(socks.model(), {"unique": 11, "pairs": 0}, 100_000, 1), socks.exact_posterior())
     assert (post.draws["n_socks"] == 2 * post.draws["n_pairs"] + post.draws["n_odd"]).all()
     for name in socks.NAMES:
         assert np.abs(post.margin(name).cdf(np.arange(150)) - exact.margin(name).cdf(np.arange(150))).max() < 0.015

@@ -21,11 +21,7 @@ def models():
     def row(theta, rng):
         return {"a": rng.normal(theta[0]), "b": rng.poisson(theta[1])}
 
-    return [
-        ab.Model(PRIOR, batch),
-        ab.Model(PRIOR, batch, thread_safe=True),
-        ab.Model(PRIOR, row, vectorized=False),
-    ]
+    return [ab.Model(PRIOR, batch), ab.Model(PRIOR, batch, thread_safe=True), ab.Model(PRIOR, row, vectorized=False)]
 
 
 def assert_same(first, second):
@@ -111,21 +107,13 @@ def test_a_joint_prior_finds_its_flat_edges():
     class Wedge:
         def rvs(self, size, random_state):
             return np.column_stack(
-                [
-                    random_state.uniform(2, 5, size),
-                    random_state.exponential(size=size),
-                    random_state.normal(size=size),
-                ]
+                [random_state.uniform(2, 5, size), random_state.exponential(size=size), random_state.normal(size=size)]
             )
 
         def logpdf(self, x):
             return stats.uniform.logpdf(x[:, 0], 2, 3) + stats.expon.logpdf(x[:, 1]) + stats.norm.logpdf(x[:, 2])
 
-    assert ab.JointPrior(["a", "b", "c"], Wedge()).bounds == {
-        "a": (2, 5),
-        "b": (0, np.inf),
-        "c": (-np.inf, np.inf),
-    }
+    assert ab.JointPrior(["a", "b", "c"], Wedge()).bounds == {"a": (2, 5), "b": (0, np.inf), "c": (-np.inf, np.inf)}
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

@@ -63,10 +63,7 @@ def test_first_match_agrees_with_the_formula():
 
 def test_thousands_of_socks():
     post = socks.exact_posterior(40, 1, 3000, 200, 300, 30)
-    weights, prior = (
-        post.to_pandas().set_index(["n_pairs", "n_odd"])["weight"],
-        socks.Prior(3000, 200, 300, 30),
-    )
+    weights, prior = (post.to_pandas().set_index(["n_pairs", "n_odd"])["weight"], socks.Prior(3000, 200, 300, 30))
     joint = np.exp(prior.logpdf(np.array([[3000, 1360, 280]])))[0] * socks.prob_pick(1360, 280, unique=40, pairs=1)
     assert weights[1360, 280] * post.settings["evidence"] == pytest.approx(joint, rel=1e-8)
 

@@ -179,11 +179,7 @@ class _Tally:
             self.values, self.pair_sums = np.empty((3, len(self.truths), p)), np.zeros((3, p, p))
         if posterior.names != self.names:
             raise ValueError("method must return the same parameters every time")
-        draws, weights, truth = (
-            posterior.draws.to_numpy(dtype=float),
-            posterior.weights,
-            self.truths[i, self.columns],
-        )
+        draws, weights, truth = (posterior.draws.to_numpy(dtype=float), posterior.weights, self.truths[i, self.columns])
         # An integer's rank is drawn from within its own mass, which keeps right ranks exactly uniform.
         ranks = weights @ (draws < truth)
         if (tied := draws == truth).any():

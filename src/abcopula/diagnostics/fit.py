@@ -172,13 +172,7 @@ def posterior_predictive(
 
 
 def predictive_check(
-    model: Model,
-    posterior: Posterior,
-    observed: Any,
-    n: int = 2000,
-    seed: int | None = 0,
-    *,
-    n_jobs: int | None = None,
+    model: Model, posterior: Posterior, observed: Any, n: int = 2000, seed: int | None = 0, *, n_jobs: int | None = None
 ) -> GoodnessOfFit:
     """`goodness_of_fit` against simulations from the posterior.
 

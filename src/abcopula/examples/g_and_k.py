@@ -108,10 +108,7 @@ def likelihood_posterior(x: Any, seed: int = 0, n_draws: int = 3000) -> Posterio
         )
     bounds = dict(zip(PRIOR, zip(low, high)))
     return Posterior(
-        pd.DataFrame(theta, columns=list(PRIOR)),
-        np.exp(logs - logs.max()),
-        method="likelihood",
-        bounds=bounds,
+        pd.DataFrame(theta, columns=list(PRIOR)), np.exp(logs - logs.max()), method="likelihood", bounds=bounds
     )
 
 

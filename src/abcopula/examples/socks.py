@@ -171,12 +171,7 @@ def model(
 
 
 def exact_posterior(
-    unique: int = 11,
-    pairs: int = 0,
-    prior_mean: float = 30,
-    prior_sd: float = 15,
-    alpha: float = 14,
-    beta: float = 2,
+    unique: int = 11, pairs: int = 0, prior_mean: float = 30, prior_sd: float = 15, alpha: float = 14, beta: float = 2
 ) -> Posterior:
     """Every laundry that could have given the data, weighted by its exact posterior probability.
 
@@ -211,11 +206,7 @@ def exact_posterior(
     n_socks, n_pairs, log_joint = map(np.concatenate, zip(*blocks))
     kept = log_joint > log_evidence - 50
     draws = pd.DataFrame(dict(zip(NAMES, (n_socks[kept], n_pairs[kept], (n_socks - 2 * n_pairs)[kept]))))
-    settings = {
-        "evidence": float(np.exp(log_evidence)),
-        "most_socks": most,
-        "prior_mass_left_out": prior.beyond(most),
-    }
+    settings = {"evidence": float(np.exp(log_evidence)), "most_socks": most, "prior_mass_left_out": prior.beyond(most)}
     bounds = dict.fromkeys(NAMES, (0, None))
     return Posterior(draws, np.exp(log_joint[kept] - log_evidence), method="exact", bounds=bounds, settings=settings)
 

@@ -95,9 +95,7 @@ def _with_header(
     counting = [str(i) for i in range(width)]
     if len(data) > 1 and width > 1 and data[first] in (counting, ["", *counting[:-1]]):  # pandas's default names
         return replace(
-            layout,
-            names=("",) * width if data[first][0] else ("#", *[""] * (width - 1)),
-            first_line=first + 1,
+            layout, names=("",) * width if data[first][0] else ("#", *[""] * (width - 1)), first_line=first + 1
         )
     above = [
         at

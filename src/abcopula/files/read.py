@@ -40,15 +40,7 @@ def _about(path: PathLike) -> Iterator[None]:
         ) from None
     except FileNotFoundError:
         raise FileNotFoundError(f"there is no file {path} (looking from {Path.cwd()})") from None
-    except (
-        ValueError,
-        EOFError,
-        OSError,
-        pa.ArrowException,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (ValueError, EOFError, OSError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -136,9 +128,7 @@ class _Source:
             table = table.filter(np.any([column.is_valid().to_numpy() for column in table.columns], axis=0))
         values = np.empty((len(table), len(columns)), order="F")
         thread_map(
-            lambda c: _fill(values[:, c], table[str(columns[c])]),
-            range(len(columns)),
-            parallel=values.size > 10**6,
+            lambda c: _fill(values[:, c], table[str(columns[c])]), range(len(columns)), parallel=values.size > 10**6
         )
         return values
 
@@ -259,7 +249,5 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 def _fill(target: Array, column: pa.ChunkedArray) -> None:
     np.concatenate(
-        [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks] or [[]],
-        out=target,
-        casting="unsafe",
+        [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks] or [[]], out=target, casting="unsafe"
     )

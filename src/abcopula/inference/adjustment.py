@@ -54,12 +54,7 @@ class Regression:
 
 
 def adjust_draws(
-    theta: Array,
-    gaps: Array,
-    weights: Array,
-    method: str | None,
-    bounds: Sequence[Bounds],
-    integers: Sequence[bool],
+    theta: Array, gaps: Array, weights: Array, method: str | None, bounds: Sequence[Bounds], integers: Sequence[bool]
 ) -> Array:
     """Adjusted draws, inside their bounds, with integers still integers.
 

@@ -76,12 +76,7 @@ def _multinomial_fit(labels: Array, gaps: Array, weights: Array, m: int) -> Arra
         return value / weights.sum(), gradient.ravel() / weights.sum()
 
     fit = minimize(
-        loss,
-        np.zeros(x.shape[1] * len(present)),
-        jac=True,
-        method="L-BFGS-B",
-        tol=1e-12,
-        options={"maxiter": 500},
+        loss, np.zeros(x.shape[1] * len(present)), jac=True, method="L-BFGS-B", tol=1e-12, options={"maxiter": 500}
     )
     shares = np.zeros(m)
     shares[present] = softmax(np.r_[1, whitened.origin] @ fit.x.reshape(-1, len(present)))

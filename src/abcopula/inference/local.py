@@ -81,12 +81,7 @@ class LocalRun(NamedTuple):
 
 
 def local_run(
-    table: Table,
-    parameters: Sequence[int],
-    axes: Sequence[Axis],
-    k: int,
-    adjust: str | None,
-    widen: bool = False,
+    table: Table, parameters: Sequence[int], axes: Sequence[Axis], k: int, adjust: str | None, widen: bool = False
 ) -> LocalRun:
     """ABC on the `k` rows nearest along `axes`.
 

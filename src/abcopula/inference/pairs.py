@@ -169,10 +169,7 @@ def _run_round(
             del sets[end]
         new = [end for end in wanted if end not in sets]
         sets.update(
-            zip(
-                new,
-                thread_map(lambda e: near_set(table, ends[e], radii[e]), new, "near sets", parallel=large),
-            )
+            zip(new, thread_map(lambda e: near_set(table, ends[e], radii[e]), new, "near sets", parallel=large))
         )
         tiles = pairs[here] // _TILE @ [len(ends), 1]
         order = np.argsort(tiles, kind="stable")

@@ -73,9 +73,7 @@ def rejection(
     weights = near.shares if adjust is None else near.kernel_weights()
     integers = [name in table.integers for name in names]
     draws = named(
-        adjust_draws(theta, gaps, weights, adjust, list(table.bounds.values()), integers),
-        names,
-        table.integers,
+        adjust_draws(theta, gaps, weights, adjust, list(table.bounds.values()), integers), names, table.integers
     )
     draws.index = near.rows
     if len(near.rows) < min(20, len(table) / 10):

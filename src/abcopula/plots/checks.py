@@ -85,12 +85,7 @@ def adequacy(check: Adequacy, ax: Axes | None = None, most: int = 10) -> Axes:
     """The pairs that depart most from a Gaussian copula, against the limit."""
     worst = check.pairs.head(most)
     ax, rows = axes_or_new(ax, 1.1 + 0.22 * len(worst)), np.arange(len(worst))
-    ax.barh(
-        rows,
-        worst["departure"],
-        0.6,
-        color=[COLOURS[int(bad)] for bad in worst["departure"] > worst["limit"]],
-    )
+    ax.barh(rows, worst["departure"], 0.6, color=[COLOURS[int(bad)] for bad in worst["departure"] > worst["limit"]])
     ax.vlines(worst["limit"], rows - 0.5, rows + 0.5, label="limit", **EXACT)
     ax.set_yticks(rows, [f"{label(first)}, {label(second)}" for first, second in worst.index])
     ax.set(xlabel="departure, in nats (dashes: the limit)", ylim=(max(len(rows), 1) - 0.5, -0.5))

@@ -27,12 +27,7 @@ def informative(subsets: Posterior | Mapping[str, Sequence[str]], ax: Axes | Non
     if max(linked.shape) > _MOST_NODES:
         ax = axes_or_new(ax, min(5.5, 1.6 + 0.2 * len(chosen)))
         ax.imshow(
-            linked,
-            cmap=ListedColormap(["0.95", COLOURS[0]]),
-            vmin=0,
-            vmax=1,
-            aspect="auto",
-            interpolation="nearest",
+            linked, cmap=ListedColormap(["0.95", COLOURS[0]]), vmin=0, vmax=1, aspect="auto", interpolation="nearest"
         )
         _name_ticks(ax, summaries, list(chosen))
         ax.set(xlabel="summary", ylabel="parameter")

@@ -48,13 +48,7 @@ def list_notebooks(notebooks: tuple[str, ...]) -> None:
 @main.command()
 @_notebooks
 @click.option(
-    "-p",
-    "--parameter",
-    "given",
-    type=(str, str),
-    multiple=True,
-    metavar="NAME VALUE",
-    help="Set a parameter.",
+    "-p", "--parameter", "given", type=(str, str), multiple=True, metavar="NAME VALUE", help="Set a parameter."
 )
 @click.option("--out", type=_FOLDER, help="Where to write. [default with -p: output]")
 @click.option("--list", "listing", is_flag=True, help="Show the notebooks and their parameters, and run nothing.")
@@ -155,15 +149,7 @@ def lab(options: tuple[str, ...]) -> None:
         # A file of its own overrides any setting that turns the token off, and keeps it out of the process list.
         settings = Path(scratch, "lab.py")
         settings.write_text(f"c.IdentityProvider.token = {secrets.token_hex(24)!r}\n")
-        command = [
-            sys.executable,
-            "-m",
-            "jupyterlab",
-            f"--config={settings}",
-            "--ip=127.0.0.1",
-            *as_root,
-            *options,
-        ]
+        command = [sys.executable, "-m", "jupyterlab", f"--config={settings}", "--ip=127.0.0.1", *as_root, *options]
         signal.signal(signal.SIGINT, lambda *_: None)  # Jupyter asks before it stops
         with subprocess.Popen(command, cwd=folder, env=kernel_environment(Path(scratch))) as server:
             signal.signal(signal.SIGTERM, lambda *_: server.terminate())

@@ -48,12 +48,7 @@ class _Running:
         with (self.folder / "cells").open("wb") as cells, (self.folder / "log").open("wb") as log:
             command = [sys.executable, "-m", "abcopula.runner.worker", str(self.folder)]
             self.process = psutil.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=cells,
-                stderr=log,
-                env=environment,
-                start_new_session=True,
+                command, stdin=subprocess.DEVNULL, stdout=cells, stderr=log, env=environment, start_new_session=True
             )
 
     def cells_done(self) -> int:

@@ -66,10 +66,5 @@ def gallery(project: Project) -> bytes:
         lines += ["", f"## [{path.stem}](../notebooks/{path.name})"]
         for number, (name, caption) in enumerate(outputs.figures(outputs.read(path)).items(), 1):
             place = f"../figures/{path.stem}/{name}"
-            lines += [
-                "",
-                f"![{name}]({place}.png)",
-                "",
-                f"**Figure {number}.** {caption} ([PDF]({place}.pdf))",
-            ]
+            lines += ["", f"![{name}]({place}.png)", "", f"**Figure {number}.** {caption} ([PDF]({place}.pdf))"]
     return "\n".join([*lines, ""]).encode()

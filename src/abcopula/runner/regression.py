@@ -16,11 +16,7 @@ def regressions(project: Project, notebooks: Sequence[Path], n_workers: int | No
 
     def compare(run: Finished) -> None:
         name = run.job.path.stem
-        fresh, stored, reports = (
-            run.files / "figures",
-            root / "figures" / name,
-            root / "output" / "check" / name,
-        )
+        fresh, stored, reports = (run.files / "figures", root / "figures" / name, root / "output" / "check" / name)
         shutil.rmtree(reports, ignore_errors=True)
         committed = outputs.read(run.job.path)
         outputs.normalise(committed)

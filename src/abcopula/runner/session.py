@@ -61,12 +61,7 @@ class Session:
         figure.savefig(png, format="png", dpi=_DPI, metadata={"Software": None})
         figure.set_layout_engine("none")  # the PDF keeps the PNG's layout, and need not solve it again
         # The digest ties the PDF to its PNG, since PDF bytes differ between builds and cannot be compared.
-        metadata = {
-            "CreationDate": None,
-            "Creator": None,
-            "Producer": None,
-            "Keywords": pixel_digest(png.getvalue()),
-        }
+        metadata = {"CreationDate": None, "Creator": None, "Producer": None, "Keywords": pixel_digest(png.getvalue())}
         figure.savefig(pdf, format="pdf", dpi=200, metadata=metadata)
         plt.close(figure)
         write_bytes(self.folder / "figures" / f"{name}.png", png.getvalue())

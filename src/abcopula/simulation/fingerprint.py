@@ -70,10 +70,7 @@ def _parts(value: Any) -> list[tuple[Any, bool]]:
         return [(item, isinstance(value, tuple)) for item in value]
     if isinstance(value, set | frozenset):
         return [
-            (
-                sorted(repr(item) for item in value if isinstance(item, str | int | float)),
-                isinstance(value, frozenset),
-            )
+            (sorted(repr(item) for item in value if isinstance(item, str | int | float)), isinstance(value, frozenset))
         ]
     if isinstance(value, dict):
         return [(item, False) for item in value.items()]
@@ -94,10 +91,7 @@ def _parts(value: Any) -> list[tuple[Any, bool]]:
         return [((value.dist.name, value.args, tuple(sorted(value.kwds.items()))), True)]
     if _is_installed(type(value)):
         return [
-            (
-                str(value) if hasattr(value, "__fspath__") else getattr(value, "__name__", type(value).__name__),
-                True,
-            )
+            (str(value) if hasattr(value, "__fspath__") else getattr(value, "__name__", type(value).__name__), True)
         ]
     frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
     fields = value.__dataclass_fields__ if frozen else getattr(value, "__dict__", {})
@@ -113,10 +107,7 @@ def _function_parts(function: FunctionType) -> list[tuple[Any, bool]]:
         return [(f"{function.__module__}.{function.__qualname__}", True), *parts]
     for step in steps:
         constant = step.opname.endswith("CONST") and not isinstance(step.argval, CodeType)
-        parts += [
-            (step.opname, True),
-            (step.argval if constant or isinstance(step.argval, str | int) else None, True),
-        ]
+        parts += [(step.opname, True), (step.argval if constant or isinstance(step.argval, str | int) else None, True)]
     names = list(dict.fromkeys(step.argval for step in steps if isinstance(step.argval, str)))
     for name in dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"):
         target = function.__globals__.get(name)

@@ -53,11 +53,7 @@ def _prior_signature(model: Model) -> list[float]:
     """Moments of fixed draws, which any change to the prior moves, and rounding does not."""
     draws = model.prior.sample(1000, np.random.default_rng(0))
     density = model.prior.logpdf(draws[:50])
-    return [
-        *draws.mean(axis=0).tolist(),
-        *draws.std(axis=0).tolist(),
-        float(density[np.isfinite(density)].sum()),
-    ]
+    return [*draws.mean(axis=0).tolist(), *draws.std(axis=0).tolist(), float(density[np.isfinite(density)].sum())]
 
 
 def _provenance(model: Model) -> dict[str, Any]:

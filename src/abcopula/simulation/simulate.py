@@ -114,10 +114,7 @@ def _filled_store(folder: PathLike, run: Run, n: int, n_jobs: int | None, dtype:
     from abcopula.simulation.resume import fill_store
 
     store = Store(folder)
-    with (
-        store.writing(),
-        progress(sum(stop - start for start, stop in store.missing(n)), "simulating") as advance,
-    ):
+    with store.writing(), progress(sum(stop - start for start, stop in store.missing(n)), "simulating") as advance:
 
         def on_batch(batch: Batch) -> None:
             if load:

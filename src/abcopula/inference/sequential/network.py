@@ -21,11 +21,7 @@ class Network:
     def __init__(self, p: int, q: int, rng: np.random.Generator, dtype: Any) -> None:
         self.p, self.q, self.dtype = p, q, dtype
         # Every layer's last input is a constant one, whose weights are its biases.
-        self._shapes = [
-            (2 * _WIDTH, q + 1),
-            *[(_WIDTH, _WIDTH + 1)] * (_DEPTH - 1),
-            (p * _HEAD, _WIDTH + p + 1),
-        ]
+        self._shapes = [(2 * _WIDTH, q + 1), *[(_WIDTH, _WIDTH + 1)] * (_DEPTH - 1), (p * _HEAD, _WIDTH + p + 1)]
         self._shapes.append((p, 3 * _COMPONENTS, _HEAD + 1))  # type: ignore[arg-type]
         self.weights = np.zeros(sum(np.prod(shape) for shape in self._shapes), dtype)
         self._layers = self._views(self.weights)
