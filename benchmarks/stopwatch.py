@@ -5,6 +5,7 @@
 Each shape runs at its usual size and at ten times the rows. Memory is the peak above what was in use before.
 """
 
+import ctypes
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
 from scipy import stats
 
 import abcopula as ab
@@ -40,6 +42,9 @@ def measure(work):
         while not done.wait(0.05):
             peaks.append(used())
 
+    # Memory that the allocators hold in reserve would otherwise be reused unseen.
+    pa.default_memory_pool().release_unused()
+    ctypes.CDLL(None).malloc_trim(0)
     peaks, watcher = [used()], threading.Thread(target=watch)
     watcher.start()
     began = time.perf_counter()

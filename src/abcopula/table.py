@@ -11,6 +11,7 @@ import pandas as pd
 from abcopula.support.arrays import Array, copy_rows, is_whole, read_only
 from abcopula.support.bounds import Bounds, bounds_by_name
 from abcopula.support.checks import distinct, listing, position, warn
+from abcopula.support.threads import thread_map
 
 
 class Simulations(ABC):
@@ -27,6 +28,11 @@ class Simulations(ABC):
     @abstractmethod
     def __len__(self) -> int:
         """The number of usable simulations."""
+
+    @property
+    @abstractmethod
+    def ranges(self) -> Array:
+        """The least and greatest value of each summary, (q, 2)."""
 
     @abstractmethod
     def summary_blocks(self) -> Iterator[tuple[int, Array]]:
@@ -141,6 +147,14 @@ class Table(Simulations):
 
         # pandas copies a shared frame when it is first edited, so the table cannot be changed.
         return self.remember(key, build).copy(deep=False)
+
+    @property
+    def ranges(self) -> Array:
+        def measure() -> Array:
+            ends = thread_map(lambda x: (x.min(), x.max()), self.stats.T, parallel=len(self) > 10**5)
+            return read_only(np.array(ends, dtype=float))
+
+        return self.remember("ranges", measure)
 
     def summary_blocks(self) -> Iterator[tuple[int, Array]]:
         yield 0, self.stats

@@ -143,7 +143,7 @@ def calibration(
     fits_in_memory(table.theta.nbytes + table.stats.nbytes, "a copy of the table", "Use table.take(slice(n)).")
     eligible: Any = len(table)
     if near is not None:
-        squared = neighbours.distances_to(table, table.observation(near), neighbours.scale_factors(table, "mad"))
+        squared, _ = neighbours.distances_to(table, table.observation(near), "mad")
         eligible = neighbours.nearest(squared, max(n_tests, neighbours.rows_to_keep(quantile, len(table)))).rows
     tests = np.sort(rng.choice(eligible, n_tests, replace=False))
     rest, tally = QueriedTable.holding_out(table, tests), _Tally(table, tests, rng)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,24 @@ from abcopula.files.store import Part, Store
 from abcopula.support.arrays import Array, is_whole
 from abcopula.support.atomic import PathLike
 from abcopula.support.bounds import bounds_by_name
-from abcopula.support.checks import fits_in_memory, warn
+from abcopula.support.checks import fits_in_memory, free_memory, warn
 from abcopula.support.threads import thread_map
 from abcopula.table import Simulations, Table, finite_rows, report_failures
 
-_BLOCK_BYTES = 2**27
+_BLOCK_BYTES = 2**26
+_MOST_BLOCKS = 16  # each block of columns opens every file, so their number must not grow with the table
+
+
+class _Survey(NamedTuple):
+    """What one pass over the files shows."""
+
+    usable: list[Array]
+    """For each file, which rows are finite."""
+    edges: Array
+    """Where each file's usable rows start in the table, and where the last ones end."""
+    integers: frozenset[str]
+    n_failed: int
+    ranges: Array
 
 
 class StoredTable(Simulations):
@@ -34,39 +48,55 @@ class StoredTable(Simulations):
             warn(f"{store.folder} lacks {sum(b - a for a, b in gaps):,} rows of an unfinished run; simulate resumes it")
 
     @cached_property
-    def _survey(self) -> tuple[list[Array], Array, frozenset[str], int]:
-        """One pass over the files: the usable rows of each, where they start, the integers, and the failures."""
+    def _survey(self) -> _Survey:
         fits_in_memory(40 * self._n, f"a distance for each of {self._n:,} rows", "Use a shorter table.")
+        p = len(self.parameter_names)
 
-        def look(part: Part) -> tuple[Array, list[bool]]:
+        def look(part: Part) -> tuple[Array, list[bool], Array, Array]:
             values = self._store.read(part)[: self._n - part.start]
             usable = finite_rows(values)
-            return usable, [not usable.any() or is_whole(x[usable]) for x in values.T[: len(self.parameter_names)]]
+            values = values if usable.all() else values[usable]
+            whole = [not len(x) or is_whole(x) for x in values.T[:p]]
+            return usable, whole, values[:, p:].min(axis=0, initial=np.inf), values[:, p:].max(axis=0, initial=-np.inf)
 
-        usable, whole = zip(*thread_map(look, self._parts, "reading"))
+        usable, whole, lows, highs = zip(*thread_map(look, self._parts, "reading"))
         edges = np.cumsum([0, *map(np.count_nonzero, usable)])
-        integers = frozenset(np.array(self.parameter_names)[np.all(whole, axis=0)].tolist())
-        return list(usable), edges, integers, report_failures(sum(map(len, usable)), int(edges[-1]))
+        return _Survey(
+            list(usable),
+            edges,
+            frozenset(np.array(self.parameter_names)[np.all(whole, axis=0)].tolist()),
+            report_failures(sum(map(len, usable)), int(edges[-1])),
+            np.column_stack([np.min(lows, axis=0), np.max(highs, axis=0)]).astype(float),
+        )
 
     @property
     def integers(self) -> frozenset[str]:  # type: ignore[override]
-        return self._survey[2]
+        return self._survey.integers
 
     @property
     def n_failed(self) -> int:  # type: ignore[override]
-        return self._survey[3]
+        return self._survey.n_failed
+
+    @property
+    def ranges(self) -> Array:
+        return self._survey.ranges
 
     def __len__(self) -> int:
-        return int(self._survey[1][-1])
+        return int(self._survey.edges[-1])
 
     def _usable(self, i: int, columns: Sequence[int] | None = None) -> Array:
-        usable = self._survey[0][i]
+        usable = self._survey.usable[i]
         values = self._store.read(self._parts[i], columns)[: len(usable)]
         return values if usable.all() else values[usable]
 
+    @cached_property
+    def _block_width(self) -> int:
+        column_bytes = len(self) * self.summary_dtype.itemsize
+        width = max(_BLOCK_BYTES // column_bytes, len(self.summary_names) // _MOST_BLOCKS)
+        return max(1, min(width, free_memory() // (8 * column_bytes)))
+
     def summary_blocks(self) -> Iterator[tuple[int, Array]]:
-        p, q, edges = len(self.parameter_names), len(self.summary_names), self._survey[1]
-        step = max(1, _BLOCK_BYTES // (len(self) * self.summary_dtype.itemsize))
+        p, q, edges, step = len(self.parameter_names), len(self.summary_names), self._survey.edges, self._block_width
 
         def fill(block: Array, first: int, i: int) -> None:
             block[edges[i] : edges[i + 1]] = self._usable(i, range(p + first, p + first + block.shape[1]))
@@ -77,7 +107,7 @@ class StoredTable(Simulations):
             yield first, block
 
     def rows(self, which: Array) -> tuple[Array, Array]:
-        edges = self._survey[1]
+        edges = self._survey.edges
         wanted = {
             i: rows - edges[i]
             for i, rows in enumerate(np.split(which, np.searchsorted(which, edges[1:-1])))

@@ -43,8 +43,7 @@ class _Contest:
 
     def log_evidence(self, observed: Array, without: int | None = None) -> tuple[Array, Array]:
         """Each model's log evidence, up to a constant, and its number of accepted rows."""
-        factors = neighbours.scale_factors(self.table, self.settings["scale"])
-        squared = neighbours.distances_to(self.table, observed, factors)
+        squared, factors = neighbours.distances_to(self.table, observed, self.settings["scale"])
         if without is not None:
             squared[without] = np.inf
         near = accept(squared, self.settings["quantile"], self.settings["tolerance"])

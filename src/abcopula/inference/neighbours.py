@@ -9,7 +9,7 @@ import numpy as np
 from abcopula.support.arrays import Array, centre_and_spread, standard_deviation
 from abcopula.support.checks import listing, positive, warn
 from abcopula.support.threads import thread_map
-from abcopula.table import Simulations
+from abcopula.table import Simulations, Table
 
 TIE = 1e-12
 """Squared distances this close, relatively, are tied: only the order of a sum sets them apart."""
@@ -85,38 +85,37 @@ def reciprocal(spreads: Array) -> Array:
     return np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
 
 
-def per_summary(table: Simulations, statistic: str) -> Array:
-    """The `"mad"`, `"sd"` or `"range"` of each summary, remembered by the table."""
-    measure = {
-        "mad": lambda column: centre_and_spread(column)[1],
-        "sd": standard_deviation,
-        "range": lambda column: (column.min(), column.max()),
-    }[statistic]
+def _block_factors(table: Simulations, scale: str | None, first: int, block: Array) -> Array:
+    def spread(column: Array) -> float:
+        return centre_and_spread(column)[1] if scale == "mad" else standard_deviation(column)
 
     def compute() -> Array:
-        parts = (
-            thread_map(measure, block.T, "scaling", parallel=block.size > 10**6) for _, block in table.summary_blocks()
-        )
-        return np.array([value for part in parts for value in part], dtype=float)
+        low, high = table.ranges[first : first + block.shape[1]].T
+        spreads = 1.0 if scale is None else thread_map(spread, block.T, "scaling", parallel=block.size > 10**6)
+        return reciprocal(np.where(low < high, spreads, 0))
 
-    return table.remember(statistic, compute)
+    return table.remember((scale, first), compute)
 
 
-def scale_factors(table: Simulations, scale: str | None) -> Array:
+def scale_factors(table: Table, scale: str | None) -> Array:
     """What each summary is multiplied by; zero for a constant one."""
-    low, high = per_summary(table, "range").T
-    return reciprocal(np.where(low < high, 1.0 if scale is None else per_summary(table, scale), 0))
+    return _block_factors(table, scale, 0, table.stats)
 
 
-def distances_to(table: Simulations, observed: Array, factors: Array) -> Array:
-    """Every row's squared distance over all summaries."""
-    parts = (squared_distances(list(block.T), observed[j:], factors[j:]) for j, block in table.summary_blocks())
-    return sum(parts, start=next(parts))
+def distances_to(table: Simulations, observed: Array, scale: str | None) -> tuple[Array, Array]:
+    """Every row's squared distance over all summaries, and their scale factors, from one pass over the table."""
+    total, factors = None, []
+    for first, block in table.summary_blocks():
+        factors.append(_block_factors(table, scale, first, block))
+        part = squared_distances(list(block.T), observed[first:], factors[-1])
+        total = part if total is None else np.add(total, part, out=total)
+    assert total is not None
+    return total, np.concatenate(factors)
 
 
 def warn_if_outside(table: Simulations, observed: Array) -> bool:
     """Warn, and return True, if some observed summary is clearly beyond every simulation's."""
-    low, high = per_summary(table, "range").T
+    low, high = table.ranges.T
     # One in n + 1 healthy observations is the most extreme, so a little beyond is no surprise.
     slack = (high - low) * max(0.05, 3 / math.sqrt(len(table)))
     outside = np.flatnonzero((observed < low - slack) | (observed > high + slack))

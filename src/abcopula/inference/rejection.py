@@ -53,12 +53,14 @@ def rejection(
     checked_table(table)
     one_of(adjust, "adjust", ADJUSTMENTS)
     one_of(scale, "scale", SCALES)
-    target = table.observation(observed)
-    factors, near = neighbours.scale_factors(table, scale), None
+    target, near = table.observation(observed), None
     if isinstance(table, QueriedTable) and tolerance is None:
+        factors = neighbours.scale_factors(table, scale)
         near = table.nearest(target, factors, _rows_to_keep(quantile, len(table)))
-    near = near or accept(neighbours.distances_to(table, target, factors), quantile, tolerance)
-    if tolerance == 0 and (target != neighbours.per_summary(table, "range")[:, 0])[factors == 0].any():
+    if near is None:
+        squared, factors = neighbours.distances_to(table, target, scale)
+        near = accept(squared, quantile, tolerance)
+    if tolerance == 0 and (target != table.ranges[:, 0])[factors == 0].any():
         raise ValueError("no simulation was accepted: a constant summary differs from the observed one")
 
     n_columns = len(table.parameter_names) + len(table.summary_names)

@@ -95,12 +95,14 @@ def distinct(names: Sequence[str], kind: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def fits_in_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse at once a job that needs more memory than is free."""
-    if n_bytes < 2**27:
-        return
+def free_memory() -> int:
+    """The bytes that can still be allocated."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    if n_bytes > free:
+    return psutil.virtual_memory().available
+
+
+def fits_in_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse at once a job that needs more memory than is free."""
+    if n_bytes >= 2**27 and n_bytes > (free := free_memory()):
         raise ValueError(f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. {remedy}")
