@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import venv
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,11 @@ def moment_error(mean1, mean2, sd1, sd2, corr, **_):
     return (np.trace(precision @ exact) - 2 + gap @ precision @ gap - np.log(np.linalg.det(precision @ exact))) / 2
 
 
+def posterior_error(post):
+    found = post.summary().iloc[:2]
+    return moment_error(*found["mean"], *found["sd"], post.corr().iloc[0, 1])
+
+
 def sequential():
     for p in (2, 10):
         model, y = twisted_normal.model(p), twisted_normal.observed(p)
@@ -125,11 +131,12 @@ def sequential():
         own = ours(lambda model=model, y=y: ab.sequential_abc(model, y, 1e6, seed=1), 2)
         for name, script in (("elfi", "smc_elfi.py"), ("pyabc", "smc_pyabc.py")):
             theirs = peer(name, script, p, 1000, 10, repeats=1)
-            post = ab.sequential_abc(model, y, theirs["n_sim"] // 5, seed=1)
-            found = post.summary().iloc[:2]
-            error = moment_error(*found["mean"], *found["sd"], post.corr().iloc[0, 1])
+            error = posterior_error(ab.sequential_abc(model, y, theirs["n_sim"] // 5, seed=1))
             note = {"note": f"{theirs['n_sim']:,} simulations against a fifth"}
             yield (row(f"sequential error, p = {p}", name, moment_error(**theirs["result"]), error, "nats") | note)
+            quick = partial(ab.sequential_abc, model, y, 10_000, seed=1)
+            note = {"note": f"10,000 simulations, with an error of {posterior_error(quick()):.2g} nats"}
+            yield row(f"sequential run, p = {p}", name, theirs, ours(quick)) | note
             note = {"note": f"{own['wall_s'] - bare['wall_s']:.1f} wall"}
             yield (
                 row(
@@ -156,6 +163,8 @@ def reading():
                 ours(lambda path=path: ab.read_table(path, ["c0", "c1"])),
             )
             yield row(f"10^6 x 100, {path.suffix}", "pyarrow", bare, own)
+            frames = ours(lambda read=read, path=path: read(path).to_pandas())
+            yield row(f"10^6 x 100, {path.suffix}", "pyarrow, to pandas", frames, own)
 
 
 def overheads():

@@ -24,23 +24,9 @@ from abcopula.support.checks import distinct, position
 from abcopula.support.threads import serial_blas
 
 CURRENCIES = (
-    "USD",
-    "JPY",
-    "CZK",
-    "GBP",
-    "HUF",
-    "PLN",
-    "SEK",
-    "CHF",
-    "NOK",
-    "AUD",
-    "CAD",
-    "HKD",
-    "KRW",
-    "NZD",
-    "SGD",
-    "ZAR",
-)
+    "USD", "JPY", "CZK", "GBP", "HUF", "PLN", "SEK", "CHF",
+    "NOK", "AUD", "CAD", "HKD", "KRW", "NZD", "SGD", "ZAR",
+)  # fmt: skip
 PRIOR = {
     "A": stats.uniform(-0.2, 0.4),
     "B": stats.loguniform(0.02, 2),

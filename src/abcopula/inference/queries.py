@@ -7,7 +7,7 @@ from abcopula.support.arrays import Array, thinned
 from abcopula.support.threads import thread_map
 from abcopula.table import Table
 
-_SLAB = 512  # rows whose distances to all the queries fit in the cache
+_SLAB = 1024  # rows whose distances to all the queries fit in the cache
 
 
 class QueriedTable(Table):
@@ -31,7 +31,9 @@ class QueriedTable(Table):
         if len(matches) == 0 or len(self) < max(20 * k, 2**16):
             return None
         masks, limits = self.remember((factors.tobytes(), k), lambda: self._candidates(factors, k))
-        rows = np.flatnonzero(np.unpackbits(masks[matches[0]], count=len(self)).view(bool))
+        occupied = np.flatnonzero(masks[matches[0]] != 0)
+        bits = np.flatnonzero(np.unpackbits(masks[matches[0]][occupied]).view(bool))
+        rows = 8 * occupied[bits >> 3] + (bits & 7)
         squared = squared_distances(list(self.stats.T.take(rows, axis=1)), observed, factors)
         if np.count_nonzero(squared <= limits[matches[0]]) < k:
             return None
