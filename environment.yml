@@ -15,6 +15,7 @@ dependencies:
   - ipywidgets>=8.1
   - joblib>=1.5
   - jupyter>=1.1
+  - latex2mathml>=3.77
   - nbval>=0.11
   - numba>=0.63
   - pandas>=3.0

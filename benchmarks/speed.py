@@ -1,14 +1,12 @@
 """abcopula beside its peers, on the same jobs in one run.
 
-    python benchmarks/speed.py SCRIPTS [JOB ...]
+    python benchmarks/speed.py [JOB ...]
 
-SCRIPTS is the folder of the peers' timing scripts, each of which prints a line of JSON. ELFI and pyABC
-are installed into environments of their own under benchmarks/.peers. R's abc runs if Rscript has it.
+ELFI and pyABC are installed into environments of their own under benchmarks/.peers, and run the scripts in peers/.
 """
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,33 +18,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from peers.report import first_pair
 from pyarrow import csv, parquet
 from scipy import stats
 
 import abcopula as ab
 from abcopula.examples import socks, twisted_normal
 
+HERE = Path(__file__).parent
 REQUIREMENTS = {"elfi": "elfi==0.8.8", "pyabc": "pyabc"}
 
 
-def interpreter(name):
-    if name not in REQUIREMENTS:
-        return {"scipy": sys.executable, "R": "Rscript"}[name]
-    folder = Path(__file__).parent / ".peers" / name
-    if not folder.exists():
-        venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", REQUIREMENTS[name]], check=True)
-    return folder / "bin/python"
-
-
-def peer(name, script, *arguments, repeats=3):
+def peer(name, job, *numbers, repeats=3):
     """The quickest of a few runs, on one BLAS thread so that idle threads do not count against it."""
-    command = [interpreter(name), Path(sys.argv[1], script), *map(str, arguments)]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-    runs = (
-        subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in range(repeats)
-    )
-    return min((json.loads(run.stdout.splitlines()[-1]) for run in runs), key=lambda run: run["wall_s"])
+    python = HERE / ".peers" / name / "bin" / "python"
+    if not python.exists():
+        venv.create(python.parents[1], with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", REQUIREMENTS[name]], check=True)
+    command = [python, HERE / "peers" / f"{name}_jobs.py", job, *map(str, numbers)]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    lines = (subprocess.check_output(command, env=environment).splitlines()[-1] for _ in range(repeats))
+    return min(map(json.loads, lines), key=lambda run: run["cpu_s"])
 
 
 def ours(work, repeats=3):
@@ -65,89 +57,61 @@ def row(job, name, theirs, own, unit="wall_s"):
 
 def sock_problem():
     own = ours(lambda: ab.rejection(ab.simulate(socks.model(), 1e6, seed=1), [11, 0], tolerance=0), 5)
-    yield row("socks, 10^6", "ELFI", peer("elfi", "socks_elfi.py", 1e6), own)
-    slow = peer("pyabc", "socks_pyabc.py", 2000, repeats=1)
-    yield row("socks, 10^6 (theirs scaled up)", "pyABC", slow["wall_s"] * 1e6 / slow["n_sim"], own)
+    yield row("socks, 10^6", "elfi", peer("elfi", "socks", 1e6), own)
+    slow = peer("pyabc", "socks", 2000, repeats=1)
+    yield row("socks, 10^6 (theirs scaled up)", "pyabc", slow["wall_s"] * 1e6 / slow["n"], own)
     yield row("exact sock posterior", "50 ms", 0.05, ours(socks.exact_posterior))
 
 
 def twisted_rejection():
-    for mode, adjust in (("plain", None), ("adjust", "linear")):
+    def work(adjust):
+        table = ab.simulate(twisted_normal.model(100), 1e6, seed=1)
+        ab.rejection(table, twisted_normal.observed(100), adjust=adjust, scale=None)
 
-        def work(adjust=adjust):
-            table = ab.simulate(twisted_normal.model(100), 1e6, seed=1)
-            ab.rejection(table, twisted_normal.observed(100), adjust=adjust, scale=None)
-
-        yield row(
-            f"twisted normal, p = 100, {mode}", "ELFI", peer("elfi", "twisted_elfi.py", 100, 1e6, mode), ours(work)
-        )
-    if (
-        shutil.which("Rscript")
-        and not subprocess.run(["Rscript", "-e", "library(abc)"], capture_output=True).returncode
-    ):
-        theirs = peer("R", "twisted_abc.R", 10, 1e6, "loclinear")
-    else:
-        theirs = np.nan
-    table = ab.simulate(twisted_normal.model(10), 1e6, seed=1)
-    own = ours(lambda: ab.rejection(table.take(slice(None)), twisted_normal.observed(10), adjust="linear"))
-    yield row("linear adjustment of a table, p = 10", "R abc", theirs, own)
+    for job, adjust in (("rejection", None), ("adjusted", "linear")):
+        yield row(f"twisted normal, p = 100, {job}", "elfi", peer("elfi", job, 100, 1e6), ours(partial(work, adjust)))
 
 
 def density():
     draws, x = np.random.default_rng(1).standard_normal(10_000), np.linspace(-5, 5, 100_000)
-    own = ours(lambda: ab.EmpiricalDensity(draws).pdf(x), 5)
-    yield row(
-        "density of 10^4 draws at 10^5 points", "gaussian_kde", peer("scipy", "kde_scipy.py", 1e4, 1e5, repeats=1), own
-    )
+    theirs, own = ours(lambda: stats.gaussian_kde(draws)(x), 1), ours(lambda: ab.EmpiricalDensity(draws).pdf(x), 5)
+    yield row("density of 10^4 draws at 10^5 points", "gaussian_kde", theirs, own)
 
 
 def copula():
     for p in (10, 250):
-        theirs = peer("elfi", "copula_elfi.py", p, 1e6, "pool", 12, repeats=1)["extrapolated_cpu_s"]
+        theirs = peer("elfi", "copula", p, 1e6, 12, repeats=1)
         table = ab.simulate(twisted_normal.model(p), 1e6, seed=1)
-        own = ours(lambda table=table, p=p: ab.copula_abc(table, twisted_normal.observed(p)), 2)
-        yield row(f"copula ABC, p = {p} (theirs from 12 samplers)", "ELFI", theirs, own, "cpu_s") | {
-            "note": f"{own['wall_s']:.1f} s wall"
-        }
+        own = ours(partial(ab.copula_abc, table, twisted_normal.observed(p)), 2)
+        note = {"note": f"{own['wall_s']:.1f} s wall"}
+        yield row(f"copula ABC, p = {p} (theirs from 12 samplers)", "elfi", theirs, own, "cpu_s") | note
 
 
-def moment_error(mean1, mean2, sd1, sd2, corr, **_):
+def moment_error(mean, covariance):
     """KL between normals with the exact and the estimated moments of the first pair."""
     points, weights = twisted_normal.ExactPosterior([10, 0]).quadrature()
-    exact, gap = np.cov(points.T, aweights=weights, ddof=0), weights @ points - [mean1, mean2]
-    precision = np.linalg.inv(np.array([[1, corr], [corr, 1]]) * np.outer([sd1, sd2], [sd1, sd2]))
-    return (np.trace(precision @ exact) - 2 + gap @ precision @ gap - np.log(np.linalg.det(precision @ exact))) / 2
+    ratio, gap = np.linalg.solve(covariance, np.cov(points.T, aweights=weights, ddof=0)), weights @ points - mean
+    return (np.trace(ratio) - 2 + gap @ np.linalg.solve(covariance, gap) - np.log(np.linalg.det(ratio))) / 2
 
 
 def posterior_error(post):
-    found = post.summary().iloc[:2]
-    return moment_error(*found["mean"], *found["sd"], post.corr().iloc[0, 1])
+    return moment_error(**first_pair(*post.draws.to_numpy().T[:2], post.weights))
 
 
 def sequential():
     for p in (2, 10):
-        model, y = twisted_normal.model(p), twisted_normal.observed(p)
-        bare = ours(lambda model=model: ab.simulate(model, 1e6, seed=1))
-        own = ours(lambda model=model, y=y: ab.sequential_abc(model, y, 1e6, seed=1), 2)
-        for name, script in (("elfi", "smc_elfi.py"), ("pyabc", "smc_pyabc.py")):
-            theirs = peer(name, script, p, 1000, 10, repeats=1)
-            error = posterior_error(ab.sequential_abc(model, y, theirs["n_sim"] // 5, seed=1))
-            note = {"note": f"{theirs['n_sim']:,} simulations against a fifth"}
-            yield (row(f"sequential error, p = {p}", name, moment_error(**theirs["result"]), error, "nats") | note)
-            quick = partial(ab.sequential_abc, model, y, 10_000, seed=1)
-            note = {"note": f"10,000 simulations, with an error of {posterior_error(quick()):.2g} nats"}
-            yield row(f"sequential run, p = {p}", name, theirs, ours(quick)) | note
-            note = {"note": f"{own['wall_s'] - bare['wall_s']:.1f} wall"}
-            yield (
-                row(
-                    f"sequential overhead, p = {p}",
-                    name,
-                    theirs["overhead_us_per_sim"],
-                    own["cpu_s"] - bare["cpu_s"],
-                    "cpu_us",
-                )
-                | note
-            )
+        model = twisted_normal.model(p)
+        fit = partial(ab.sequential_abc, model, twisted_normal.observed(p), seed=1)
+        overhead = ours(partial(fit, 1e6), 2)["cpu_s"] - ours(partial(ab.simulate, model, 1e6))["cpu_s"]
+        for name in REQUIREMENTS:
+            theirs = peer(name, "smc", p, 1000, 10, repeats=1)
+            errors = moment_error(theirs["mean"], theirs["covariance"]), posterior_error(fit(theirs["n"] // 5))
+            note = {"note": f"{theirs['n']:,} simulations against a fifth"}
+            yield row(f"sequential error, p = {p}", name, *errors, "nats") | note
+            note = {"note": f"ours from 10,000 simulations, with an error of {posterior_error(fit(10_000)):.2g}"}
+            yield row(f"sequential run, p = {p}", name, theirs, ours(partial(fit, 10_000))) | note
+            each = 1e6 * (theirs["cpu_s"] - theirs["simulator_cpu_s"]) / theirs["n"]
+            yield row(f"sequential overhead, p = {p}", name, each, overhead, "cpu_us") | {"note": ""}
 
 
 def reading():
@@ -193,8 +157,6 @@ def overheads():
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     for job in (sock_problem, twisted_rejection, density, copula, sequential, reading, overheads):
-        if len(sys.argv) == 2 or job.__name__ in sys.argv:
+        if len(sys.argv) == 1 or job.__name__ in sys.argv:
             print(pd.DataFrame(job()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True)

@@ -8,13 +8,16 @@ import subprocess
 import sys
 import time
 
+import matplotlib
 import nbformat
 import pandas as pd
 import pytest
 from PIL import Image
 
-from abcopula.runner import parameters
+from abcopula import plots
+from abcopula.runner import parameters, sliders
 from abcopula.runner.session import verbatim
+from abcopula.support import checks
 
 CELLS = [
     'n = 3  # points\nword = "x"\nwait = ""',
@@ -43,7 +46,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "notebooks").mkdir()
     (folder / "pyproject.toml").write_text('[project]\nname = "abcopula"\n')
-    cells = [nbformat.v4.new_markdown_cell("# Tiny"), *map(nbformat.v4.new_code_cell, CELLS)]
+    cells = [nbformat.v4.new_markdown_cell("# Tiny\n\nWith $x^2$."), *map(nbformat.v4.new_code_cell, CELLS)]
     cells[1].metadata.tags = ["parameters"]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(
@@ -182,4 +185,22 @@ def test_a_sweep_gathers_results_survives_a_failure_and_resumes(project):
 def test_the_site_has_a_page_for_each_notebook(project):
     assert abcopula(project, "html").returncode == 0
     assert 'href="01_tiny.html">Tiny' in (project / "site/index.html").read_text()
-    assert 'alt="A line."' in (project / "site/01_tiny.html").read_text()
+    page = (project / "site/01_tiny.html").read_text()
+    assert 'alt="A line."' in page and "<msup><mi>x</mi><mn>2</mn></msup>" in page and "<script" not in page
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_slider_redraws_its_picture_and_reports_impossible_values():
+    def draw(ax, n):
+        ax.plot([0, 1, 2], [0, checks.count(n, "n", high=3), 1])
+
+    with matplotlib.rc_context():
+        plots.use_style()
+        controls, message, picture = sliders.panel(draw, {"n": (1, 0, 5, 1)}).children
+        seen = {1: bytes(picture.value)}
+        for n in (2, 4):
+            controls.children[0].value = n
+            seen[n] = bytes(picture.value)
+        assert len(set(seen.values())) == 3 and "at most 3" in message.value
+        controls.children[0].value = 0
+        assert message.value == ""

@@ -74,8 +74,13 @@ class MetaGaussian:
         from scipy.linalg import solve_triangular
 
         points, shape = self._points(x)
-        margins = sum(_log_density(m, column) for m, column in zip(self.marginals, points.T))
-        z = np.array([_central_score(m, column) for m, column in zip(self.marginals, points.T)])
+        margins, z = np.zeros(len(points)), np.empty(points.shape[::-1])
+        for margin, column, score in zip(self.marginals, points.T, z):
+            # A grid repeats each value many times, and some margins are slow to evaluate.
+            values, which = np.unique(column, return_inverse=True) if len(shape) > 1 else (column, slice(None))
+            score[:] = _central_score(margin, values)[which]
+            with np.errstate(invalid="ignore"):
+                margins += _log_density(margin, values)[which]
         white = solve_triangular(self._cholesky, z, lower=True, check_finite=False)
         with np.errstate(invalid="ignore", over="ignore"):
             copula = (z**2 - white**2).sum(axis=0) / 2 - np.log(np.diag(self._cholesky)).sum()

@@ -147,8 +147,9 @@ def lab(options: tuple[str, ...]) -> None:
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     with TemporaryDirectory() as scratch:
         # A file of its own overrides any setting that turns the token off, and keeps it out of the process list.
-        settings = Path(scratch, "lab.py")
-        settings.write_text(f"c.IdentityProvider.token = {secrets.token_hex(24)!r}\n")
+        settings, token = Path(scratch, "lab.py"), secrets.token_hex(24)
+        settings.write_text(f"c.IdentityProvider.token = {token!r}\n")
+        click.echo(f"If no browser opens, use the address that Jupyter prints below, with token={token}")
         command = [sys.executable, "-m", "jupyterlab", f"--config={settings}", "--ip=127.0.0.1", *as_root, *options]
         signal.signal(signal.SIGINT, lambda *_: None)  # Jupyter asks before it stops
         with subprocess.Popen(command, cwd=folder, env=kernel_environment(Path(scratch))) as server:

@@ -113,11 +113,6 @@ def positive(high: float = float("inf")) -> Rule:
     return lambda value, name: checks.positive(typed(value), name, high)
 
 
-def flag(value: Any, name: str) -> bool:
-    """True or false."""
-    return checks.one_of(typed(value), name, (True, False))
-
-
 def text(value: Any, name: str) -> str:
     """Any text, such as a path."""
     return "" if value is None else str(value)

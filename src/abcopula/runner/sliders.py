@@ -9,25 +9,23 @@ from matplotlib.figure import Figure
 from abcopula.support.progress import in_live_notebook
 
 
-def explore(draw: Callable[..., Any], n_panels: int = 1, **ranges: tuple[float, float, float, float]) -> None:
-    """Show a slider for each `name=(start, low, high, step)`, above what `draw(axes, **values)` plots."""
+def explore(draw: Callable[..., Any], **ranges: tuple[float, float, float, float]) -> None:
+    """Show a slider for each `name=(start, low, high, step)`, above what `draw(ax, **values)` plots."""
     from IPython.display import display
 
     if in_live_notebook():
-        display(panel(draw, n_panels, ranges))
+        display(panel(draw, ranges))
     else:
         print(f"Run this notebook in Jupyter Lab for sliders: {', '.join(ranges)}.")
 
 
-def panel(draw: Callable[..., Any], n_panels: int, ranges: dict[str, tuple[float, float, float, float]]) -> Any:
+def panel(draw: Callable[..., Any], ranges: dict[str, tuple[float, float, float, float]]) -> Any:
     """The widget: sliders, a line for errors, and the picture."""
     import ipywidgets as widgets
 
     # Fixed margins and reused axes, since laying out and building them is most of the cost of a redraw.
     figure = Figure(figsize=(7.5, 3), dpi=96)
-    figure.set_layout_engine("none")
-    figure.subplots_adjust(left=0.1, right=0.98, bottom=0.17, top=0.9, wspace=0.28)
-    axes = figure.subplots(1, n_panels)
+    ax = figure.add_axes((0.1, 0.17, 0.88, 0.73))
     picture, message = widgets.Image(format="png", layout={"width": "720px"}), widgets.Label()
     sliders = {
         name: (widgets.IntSlider if isinstance(step, int) else widgets.FloatSlider)(
@@ -37,24 +35,24 @@ def panel(draw: Callable[..., Any], n_panels: int, ranges: dict[str, tuple[float
             step=step,
             description=name,
             continuous_update=False,
-            style={"description_width": "7em"},
+            style={"description_width": "8em"},
             layout={"width": "350px"},
         )
         for name, (start, low, high, step) in ranges.items()
     }
 
     def redraw(_: Any = None) -> None:
-        for ax in figure.axes:
-            for artist in (*ax.lines, *ax.collections, *ax.patches, *ax.texts):
-                artist.remove()
-            ax.relim()
-            ax.set_autoscale_on(True)
+        for artist in (*ax.lines, *ax.collections, *ax.patches, *ax.texts):
+            artist.remove()
+        ax.relim()
+        ax.set_autoscale_on(True)
         try:
-            draw(axes, **{name: slider.value for name, slider in sliders.items()})
+            draw(ax, **{name: slider.value for name, slider in sliders.items()})
             message.value = ""
         except ValueError as error:
             message.value = str(error)
         buffer = io.BytesIO()
+        figure.set_layout_engine("none")  # saving restores the default each time
         figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 1})
         picture.value = buffer.getvalue()
 
