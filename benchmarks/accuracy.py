@@ -1,6 +1,6 @@
 """The error of copula ABC, with nothing given, on models whose posteriors are known.
 
-Run: python benchmarks/accuracy.py [twisted] [linear] [skewed] [decoys]
+Run: python benchmarks/accuracy.py [twisted] [seeds] [linear] [skewed] [decoys]
 """
 
 import sys
@@ -38,6 +38,18 @@ def twisted():
     yield from (twisted_row(10, b) for b in (0, 0.003, 0.01, 0.03, 0.3))
     yield from (twisted_row(10, head=head) for head in ((-15, 12), (5, -7), (0, -10), (20, 30)))
     yield from (twisted_row(10, n=n) for n in (5000, 1e5, 1e7))
+
+
+def seeds():
+    """The spread of the first pair's error, which does not depend on p."""
+    exact = twisted_normal.ExactPosterior([10, 0])
+    tables = [ab.simulate(twisted_normal.model(), 1e6, seed=seed) for seed in range(20)]
+    for name, options in {
+        "defaults": {},
+        "subsets given, 1% kept": {"informative": twisted_normal.informative(), "quantile": 0.01},
+    }.items():
+        errors = [exact.pair_divergence(ab.copula_abc(table, [10, 0], **options).density) for table in tables]
+        yield {"settings": name, "mean KL": np.mean(errors), "worst of 20": max(errors)}
 
 
 def linear():
@@ -114,6 +126,6 @@ def decoys():
 
 
 if __name__ == "__main__":
-    for study in (twisted, linear, skewed, decoys):
+    for study in (twisted, seeds, linear, skewed, decoys):
         if len(sys.argv) == 1 or study.__name__ in sys.argv:
             print(pd.DataFrame(study()).to_string(index=False, float_format="{:.3g}".format), "\n", flush=True)

@@ -30,7 +30,7 @@ def waits(theta, rng):
 prior = {"shape": stats.lognorm(0.6, scale=3), "scale": stats.lognorm(0.6), "lost": stats.beta(2, 10)}
 table = ab.simulate(ab.Model(prior, waits), 8000, seed=1)
 files = {
-    "waits.csv": pd.concat([table.parameters, table.summaries], axis=1),
+    "waits.csv": table.to_pandas(),
     "waits_observed.csv": pd.DataFrame(waits(np.array([[4, 0.8, 0.15]]), np.random.default_rng(2))),
 }
 for name, frame in files.items():

@@ -42,3 +42,10 @@ def test_confusion_matches_the_bayes_error():
 def test_summaries_must_match():
     with pytest.raises(ValueError, match="summary of b"):
         ab.choose_model({"a": shifted(0, 100), "b": ab.Table([1.5], {"z": [1]})}, [1])
+
+
+def test_an_observation_that_no_model_makes_gets_a_warning():
+    rng = np.random.default_rng(1)
+    tables = {name: ab.Table(x, rng.normal(np.c_[x, x], 0.02)) for name, x in zip("ab", rng.normal(size=(2, 20_000)))}
+    with pytest.warns(ab.AbcWarning, match="far outside"):
+        ab.choose_model(tables, [1, -1])

@@ -198,3 +198,36 @@ def test_single_precision_stays_single_and_memory_stays_small():
 def test_bad_requests(twisted, options, message):
     with pytest.raises(ValueError, match=message):
         ab.copula_abc(twisted, OBSERVED, **options)
+
+
+@pytest.mark.parametrize("n_levels", [2, 5, 10])
+def test_a_table_made_on_a_grid(n_levels):
+    levels = np.linspace(-2, 2, n_levels).round(3)
+    theta = np.tile(levels, 100_000 // n_levels)
+    post = ab.copula_abc(ab.Table(theta, np.random.default_rng(1).normal(theta)), [0.3])
+    exact = stats.norm.pdf(0.3, levels)
+    np.testing.assert_allclose(post.margin(0).pmf(levels), exact / exact.sum(), atol=0.03)
+
+
+@pytest.mark.parametrize("y", [0, 3.3, 9])
+def test_an_integer_that_the_data_nearly_fix(y):
+    table = ab.simulate(ab.Model({"k": stats.poisson(3)}, lambda theta, rng: rng.normal(theta, 0.4)), 100_000, seed=2)
+    k = np.arange(30)
+    exact = stats.poisson.pmf(k, 3) * stats.norm.pdf(y, k, 0.4)
+    np.testing.assert_allclose(ab.copula_abc(table, [y]).margin("k").pmf(k), exact / exact.sum(), atol=0.04)
+
+
+def test_the_window_narrows_when_a_vague_prior_wastes_nearly_every_row():
+    model = ab.Model({"rate": stats.gamma(0.001, scale=1000)}, lambda theta, rng: rng.poisson(10 * theta))
+    margin = ab.copula_abc(ab.simulate(model, 100_000, seed=3), [35]).margin("rate")
+    assert (margin.mean(), margin.std()) == pytest.approx((3.5, 35**0.5 / 10), abs=0.2)
+
+
+def test_sharp_edges_of_a_table_become_bounds_and_tails_do_not():
+    rng = np.random.default_rng(1)
+    theta = pd.DataFrame(
+        {"flat": rng.random(20_000), "wait": rng.exponential(size=20_000), "t": rng.standard_t(3, 20_000)}
+    )
+    post = ab.copula_abc(ab.Table(theta, rng.normal(theta, 0.3)), [1.1, -0.2, 0])
+    np.testing.assert_allclose(list(post.bounds.values()), [(0, 1), (0, np.inf), (-np.inf, np.inf)], atol=1e-3)
+    assert post.margin("flat").mean() == pytest.approx(stats.truncnorm.mean(-1.1 / 0.3, -1 / 3, 1.1, 0.3), abs=0.02)

@@ -152,3 +152,11 @@ def test_the_likelihood_referee_recovers_known_parameters():
     post = g_and_k.likelihood_posterior(g_and_k.quantile(stats.norm.ppf((np.arange(1500) + 0.5) / 1500), *truth))
     assert post.effective_size > 1000
     assert (np.abs(post.summary()["mean"] - truth) < 0.3 * post.summary()["sd"]).all()
+
+
+def test_an_observation_in_the_gap_between_two_clusters():
+    rng = np.random.default_rng(1)
+    side = rng.choice([-10, 10], 20_000)
+    table = ab.Table(side, {"idle": rng.normal(size=20_000), "split": rng.normal(side)})
+    assert ab.goodness_of_fit(table, [0, 0]).clashing == ["split"]
+    assert ab.goodness_of_fit(table, [0, 9]).passed

@@ -133,3 +133,13 @@ def test_noise_is_shrunk_and_weak_correlations_survive():
     assert shrunk[:5000].std() < 0.01 / 5
     assert shrunk[5000:-1].mean() > 0.05
     assert shrunk[-1] == pytest.approx(0.6, abs=0.03)
+
+
+@pytest.mark.parametrize("truth", [stats.gamma(0.1), stats.beta(0.3, 0.3), stats.loguniform(1e-10, 1e10)])
+@pytest.mark.parametrize("bounded", [True, False])
+def test_draws_that_pile_up_at_an_edge(truth, bounded):
+    fitted = ab.EmpiricalDensity(truth.rvs(10_000, random_state=1), bounds=truth.support() if bounded else None)
+    levels = np.linspace(0.01, 0.99, 50)
+    assert np.abs(fitted.cdf(truth.ppf(levels)) - levels).max() < 0.02
+    np.testing.assert_allclose(fitted.cdf(fitted.ppf(levels)), levels, rtol=1e-4)
+    assert fitted.mean() == pytest.approx(truth.mean(), rel=0.15)

@@ -155,3 +155,31 @@ def test_other_observations(tmp_path, data):
         assert ab.read_observed(tmp_path / "o.txt").to_dict() == expected
     with pytest.raises(ValueError, match="60 rows"):
         ab.read_observed(data / "tables" / "clean.csv")
+
+
+@pytest.mark.parametrize("ids", [list(range(30)), [f"run_{i}" for i in range(30)]])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_two_files_are_matched_by_their_row_labels(tmp_path, ids, suffix):
+    frame = pd.DataFrame({"id": ids, "mu": np.linspace(0.5, 3, 30), "y": np.linspace(0.5, 3, 30)})
+    frame[["id", "mu"]].to_csv(tmp_path / "a.csv", index=False)
+
+    def read(summaries):
+        getattr(summaries[["id", "y"]], f"to_{suffix}")(tmp_path / f"b.{suffix}", index=False)
+        return ab.read_table(tmp_path / "a.csv", summary_file=tmp_path / f"b.{suffix}")
+
+    table = read(frame.sample(frac=1, random_state=1))
+    np.testing.assert_allclose(table.theta, table.stats)
+    with pytest.raises(ValueError, match="does not label the same rows"):
+        read(frame.assign(id=frame["id"] * 2))
+
+
+def test_booleans_and_names_that_are_numbers(tmp_path):
+    frame = pd.DataFrame({"mu": [0.5, 1.5, 0.7], "0.25": [True, False, True], "0.75": [0.1, 0.3, 0.2]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    table = ab.read_table(tmp_path / "a.csv", ["mu"])
+    pd.testing.assert_frame_equal(table.to_pandas(), frame.astype({"0.25": int}))
+
+
+def test_an_observation_with_more_summaries_than_are_wanted(tmp_path):
+    (tmp_path / "y.csv").write_text("a,b,c\n1.5,2.5,3.5\n")
+    assert ab.read_observed(tmp_path / "y.csv", ["C", "a"]).to_dict() == {"c": 3.5, "a": 1.5}

@@ -92,3 +92,17 @@ def test_forest_labels_do_not_overlap_at_250_parameters():
     assert len(boxes) == 250
     assert not any(a.shrunk(1, 0.85).overlaps(b.shrunk(1, 0.85)) for a, b in pairwise(boxes))
     plt.close(figure)
+
+
+@pytest.mark.parametrize("plot", [plots.margins, plots.pairs, plots.forest])
+def test_plots_take_true_values_and_labels(plot):
+    model = ab.Model({"a": stats.norm(), "b": stats.expon()}, lambda theta, rng: rng.normal(theta))
+    post = ab.rejection(ab.simulate(model, 20_000, seed=1), [0, 1])
+    options = {} if plot is plots.pairs else {"prior": model}
+    figure = plot(post, truth=[0.25, 0.75], labels={"A": r"$\alpha$"}, **options)
+    assert r"$\alpha$" in [text.get_text() for text in figure.findobj(plt.Text)]
+    marks = [line for ax in figure.axes for line in ax.lines if line.get_color() == "black"]
+    assert marks and (plot is plots.forest or {line.get_xdata()[0] for line in marks} >= {0.25, 0.75})
+    plt.close(figure)
+    with pytest.raises(ValueError, match="no parameter named 'c'"):
+        plot(post, truth={"c": 1})

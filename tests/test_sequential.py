@@ -137,3 +137,32 @@ def test_an_unreachable_observation_gets_a_warning():
     model = ab.Model({"mu": stats.uniform()}, lambda theta, rng: rng.normal(theta, 0.1))
     with pytest.warns(ab.AbcWarning, match="far outside"):
         ab.sequential_abc(model, [50], 2000, seed=1)
+
+
+@pytest.mark.parametrize(("prior", "sd", "y"), [(stats.bernoulli(0.5), 0.3, 0.7), (stats.randint(1, 11), 0.3, 5)])
+@pytest.mark.parametrize("budget", [2000, 20_000])
+def test_an_integer_with_continuous_data(prior, sd, y, budget):
+    post = ab.sequential_abc(ab.Model({"k": prior}, lambda theta, rng: rng.normal(theta, sd)), [y], budget, seed=1)
+    k = np.arange(12)
+    exact = prior.pmf(k) * stats.norm.pdf(y, k, sd)
+    np.testing.assert_allclose(post.margin("k").pmf(k), exact / exact.sum(), atol=0.06)
+
+
+def test_values_that_the_prior_all_but_excludes_are_never_simulated():
+    def simulator(theta, rng):
+        assert theta[:, 1].max() < 40
+        return rng.normal(theta[:, 0])
+
+    post = ab.sequential_abc(ab.Model({"a": stats.norm(), "idle": stats.expon()}, simulator), [1], 30_000, seed=1)
+    assert post.summary().loc["idle", ["mean", "sd"]].tolist() == pytest.approx([1, 1], abs=0.06)
+
+
+def test_a_prior_with_an_atom_is_refused():
+    class SpikeAndSlab:
+        def rvs(self, size, random_state):
+            return random_state.normal(size=size) * (random_state.random(size) < 0.5)
+
+        logpdf = stats.norm.logpdf
+
+    with pytest.raises(ValueError, match="single value"):
+        ab.sequential_abc(ab.Model({"a": SpikeAndSlab()}, lambda theta, rng: rng.normal(theta)), [1], 1000, seed=1)

@@ -138,3 +138,13 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(tmp_path):
         table = ab.simulate(model, 600, seed=1, n_jobs=-1, store=tmp_path / "runs")
     assert not token.exists()
     assert_same(table, ab.simulate(model, 600, seed=1))
+
+
+def test_a_one_row_simulator_given_a_batch_gets_a_hint():
+    model = ab.Model({"a": stats.norm(), "b": stats.norm()}, lambda theta, rng: theta[0] * rng.normal(size=7))
+    with pytest.raises(ab.SimulatorError, match="vectorized=False"):
+        ab.simulate(model, 100, seed=1)
+
+
+def test_shares_of_a_whole_are_bounded():
+    assert set(ab.JointPrior(["a", "b", "c"], stats.dirichlet([1, 2, 3])).bounds.values()) == {(0, 1)}

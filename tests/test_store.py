@@ -152,3 +152,14 @@ def test_streamed_rejection_equals_rejection_in_memory(tmp_path, monkeypatch):
     streamed, loaded = (ab.rejection(table, [1, 30], adjust="linear") for table in (stored, stored.load()))
     pd.testing.assert_frame_equal(streamed.to_pandas(), loaded.to_pandas())
     assert streamed.settings == loaded.settings and stored.n_failed > 0
+
+
+def test_a_prior_shifted_by_a_tiny_part_of_its_mean_is_refused(tmp_path):
+    def run(date):
+        return ab.simulate(
+            ab.Model({"t": stats.norm(date, 0.001)}, lambda t, rng: rng.normal(t)), 50, 1, store=tmp_path
+        )
+
+    run(2459000.5)
+    with pytest.raises(ValueError, match="another prior"):
+        run(2459000.502)

@@ -112,7 +112,7 @@ class Posterior:
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Mean, sd, median, mode and the central interval (`lower`, `upper`) of each parameter."""
         frame, values = self.interval(level), self._draws.to_numpy(dtype=float)
-        mean = self._weights @ values
+        mean = np.where(np.ptp(values, axis=0) > 0, self._weights @ values, values[0])
         frame.insert(0, "mean", mean)
         frame.insert(1, "sd", np.sqrt(self._weights @ (values - mean) ** 2))
         frame.insert(3, "mode", [self.margin(j).mode() for j in range(len(self.names))])

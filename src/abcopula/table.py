@@ -1,7 +1,8 @@
 """The table of simulations that every method starts from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from abcopula.support.arrays import Array, copy_rows, is_whole, read_only
 from abcopula.support.bounds import Bounds, bounds_by_name
-from abcopula.support.checks import distinct, listing, position, warn
+from abcopula.support.checks import distinct, listing, position, positions_in, warn
 from abcopula.support.threads import thread_map
 
 
@@ -124,9 +125,12 @@ class Table(Simulations):
             theta, stats = _close_up(theta, usable), _close_up(stats, usable)
         self.theta, self.stats, self._memo = read_only(theta), read_only(stats), {}
         self.summary_dtype = stats.dtype
-        for name, column in zip(self.parameter_names, theta.T):
-            self._bounds[name].require(column, name)
         self.integers = frozenset(name for name, x in zip(self.parameter_names, theta.T) if is_whole(x))
+        self._require_bounds()
+
+    def _require_bounds(self) -> None:
+        for name, column in zip(self.parameter_names, self.theta.T):
+            self._bounds[name].require(column, name)
 
     def __len__(self) -> int:
         return len(self.theta)
@@ -167,6 +171,40 @@ class Table(Simulations):
         theta, stats = self.rows(np.arange(len(self))[which])
         return Table.adopt(theta, stats, self.parameter_names, self.summary_names, self._bounds)
 
+    def select(
+        self, parameters: Iterable[str | int] | None = None, summaries: Iterable[str | int] | None = None
+    ) -> "Table":
+        """A table of some columns, given by name or position; None keeps them all."""
+        i = positions_in(parameters, self.parameter_names, "parameter")
+        j = positions_in(summaries, self.summary_names, "summary")
+        bounds = {name: self._bounds[name] for name in (self.parameter_names[at] for at in i)}
+        table = Table(self.parameters.iloc[:, i], self.summaries.iloc[:, j], bounds)
+        table.n_failed = self.n_failed
+        return table
+
+    def with_sharp_edges(self) -> "Table":
+        """The same simulations, with bounds added wherever a parameter's values stop dead, as a uniform prior's do."""
+
+        def find() -> dict[str, Bounds]:
+            return {name: self._bounds[name].sharpened(x) for name, x in zip(self.parameter_names, self.theta.T)}
+
+        table = copy(self)
+        table._bounds = self.remember(("sharp edges", *self._bounds.values()), find)
+        return table
+
+    def with_bounds(self, bounds: Mapping[Any, Any]) -> "Table":
+        """The same simulations, with these bounds in place of the old ones of the same parameters."""
+        table = copy(self)
+        table._bounds = bounds_by_name(self._bounds | dict(bounds), self.parameter_names)
+        table._require_bounds()
+        return table
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The parameters and then the summaries, in one frame."""
+        return pd.concat(
+            [self.parameters, self.summaries.set_axis(beside(self.parameter_names, self.summary_names), axis=1)], axis=1
+        )
+
     def __repr__(self) -> str:
         p, q = len(self.parameter_names), len(self.summary_names)
         return (
@@ -195,6 +233,11 @@ def named(values: Array, names: Sequence[str], integers: frozenset[str] | set[st
         return pd.DataFrame(values, columns=list(names), copy=False)
     columns = {name: x.astype(np.int64) if name in integers else x for name, x in zip(names, values.T)}
     return pd.DataFrame(columns, copy=False)
+
+
+def beside(parameters: Sequence[str], summaries: Sequence[str]) -> list[str]:
+    """Names for the summaries' columns that none of the parameters' columns has."""
+    return [f"{name} (summary)" if name in parameters else name for name in summaries]
 
 
 def default_names(prefix: str, n: int) -> list[str]:
@@ -239,7 +282,10 @@ def match_observed(observed: Any, names: Sequence[str]) -> Array:
                 raise ValueError(f"the observation gives {names[j]} twice")
             found[j] = value
         if missing := [name for j, name in enumerate(names) if j not in found]:
-            raise ValueError(f"the observation lacks these summaries: {listing(missing)}")
+            raise ValueError(
+                f"the observation lacks these summaries: {listing(missing)}. "
+                "If they are not summaries, leave them out of the table, or name them among its parameters"
+            )
         observed = [found[j] for j in range(len(names))]
     try:
         values = np.atleast_1d(np.array(observed, dtype=float).squeeze())

@@ -32,7 +32,7 @@ class Adequacy(Check):
             return "No pair departs grossly from a Gaussian copula."
         return (
             f"A Gaussian copula does not fit {listing([f'({a}, {b})' for a, b in self.misfits], 5)}. "
-            "Use sequential_abc for the joint posterior."
+            "For the joint posterior, use sequential_abc or rejection on fewer summaries."
         )
 
     def summary(self) -> pd.DataFrame:

@@ -122,7 +122,8 @@ def calibration(
     Parameters
     ----------
     method
-        `method(table, observed)` returns a posterior, for all the parameters or for some.
+        `method(table, observed)` returns a posterior, for all the parameters or for some. For
+        sequential ABC, pass `lambda table, y: sequential_abc(model, y, budget, seed=1)`.
     near, quantile
         An observation: the tests are then drawn from this share of the rows nearest to it.
     parallel
@@ -198,11 +199,10 @@ class _Tally:
 
     def result(self) -> Calibration:
         ranks, errors, sds = (pd.DataFrame(values, columns=self.names) for values in self.values)
-        prior = self.table.theta[np.ix_(thinned(len(self.table), 20_000), np.array(self.columns))].std(
-            axis=0, dtype=float
-        )
+        draws = self.table.theta[np.ix_(thinned(len(self.table), 20_000), np.array(self.columns))]
+        prior, varies = draws.std(axis=0, dtype=float), np.ptp(draws, axis=0) > 0
         first, second = np.triu_indices(len(self.names), 1)
         excess, squares, expected = self.pair_sums[:, first, second] / 2**20
         pairs = pd.MultiIndex.from_arrays([np.array(self.names)[first], np.array(self.names)[second]])
         dependence = pd.Series(excess / np.sqrt(np.maximum(squares, expected)), pairs)
-        return Calibration(ranks, errors, sds, pd.Series(prior, self.names), dependence)
+        return Calibration(ranks, errors, sds, pd.Series(np.where(varies, prior, np.nan), self.names), dependence)

@@ -22,6 +22,7 @@ from abcopula.table import Table
 _REFERENCE_ROWS = 20_000
 _NEIGHBOURS = 5
 _FAR = 1e3
+_FEW_SUMMARIES = 50
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,7 +83,9 @@ def goodness_of_fit(table: Table, observed: Any, seed: int | None = 0, *, n_test
     rows = np.random.default_rng(seed).choice(len(table), min(len(table), n_tests + n_reference), replace=False)
     values = np.vstack([target, table.rows(rows)[1]])  # the observation, the held-out rows, then the reference
     with serial_blas():
-        scores = np.array(thread_map(lambda x: _extended_scores(x, x[n_tests + 1 :]), values.T, parallel=q > 50)).T
+        scores = np.array(
+            thread_map(lambda x: _extended_scores(x, x[n_tests + 1 :]), values.T, parallel=q > _FEW_SUMMARIES)
+        ).T
         tested, reference = scores[: n_tests + 1], scores[n_tests + 1 :]
         given_others, unexplained = _conditional_scores(tested, reference)
         # Ranks resist outliers, but bend a relation that is simple in the summaries' own units.
@@ -91,9 +94,12 @@ def goodness_of_fit(table: Table, observed: Any, seed: int | None = 0, *, n_test
         in_units, unexplained_in_units = _conditional_scores(raw[: n_tests + 1], raw[n_tests + 1 :])
         given_others = np.where(unexplained_in_units < unexplained / 2, in_units, given_others)
         overall, isolation, offsets = _distances(tested, reference)
+        # Ranks also close any gap between clusters. Among many summaries, no one gap stands out.
+        gaps = _distances(raw[: n_tests + 1], raw[n_tests + 1 :])[1:] if q <= _FEW_SUMMARIES else (isolation, offsets)
     largest = np.abs([tested, given_others]).max(axis=2)
     # Rounding lets discrete data tie exactly, whatever the last digits of the arithmetic.
-    tails = np.array([1 - mid_ranks(np.round(x, 6)) for x in (*largest, overall, isolation)])
+    tails = np.array([1 - mid_ranks(np.round(x, 6)) for x in (*largest, overall, isolation, gaps[0])])
+    offsets = gaps[1] if tails[-1, 0] < tails[-2, 0] else offsets
     # The least tail probability decides, and the others break its ties.
     oddness = np.round(-np.log(tails.min(axis=0)) - 1e-3 * np.log(tails).sum(axis=0), 9)
     p_value = float(np.mean(oddness >= oddness[0]))

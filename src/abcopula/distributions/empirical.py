@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import exprel
 
 from abcopula.distributions.logspline import fit_log_density
-from abcopula.support.arrays import Array, Seed, effective_size, normalised, read_only, tally
+from abcopula.distributions.piled import fit_on_log_scale
+from abcopula.support.arrays import Array, Seed, effective_size, has_few_values, normalised, read_only, tally
 from abcopula.support.bounds import Bounds
 
 
@@ -84,7 +85,8 @@ class EmpiricalDensity(Margin):
         limits.require(values, "the draws")
         if len(values) < 2:
             raise ValueError(f"a density needs two distinct draws, but all are {values[0]:g}")
-        self._tabulate(*fit_log_density(values, mass, n, limits), limits)
+        fitted = fit_on_log_scale(values, mass, n, limits) or fit_log_density(values, mass, n, limits)
+        self._tabulate(*fitted, limits)
 
     @classmethod
     def from_grid(cls, grid: ArrayLike, log_density: ArrayLike, bounds: Any = None) -> Self:
@@ -155,8 +157,8 @@ class _LowerTail:
     """The mass below any point, and its inverse, for a density that is exponential in each cell."""
 
     def __init__(self, grid: Array, log_density: Array, low: float) -> None:
-        self.grid, self.log_density, self.bounded = grid, log_density, bool(np.isfinite(low))
-        self.slopes = np.diff(log_density) / np.diff(grid)
+        self.grid, self.log_density, self.slopes = grid, log_density, np.diff(log_density) / np.diff(grid)
+        self.bounded = bool(np.isfinite(low) or self.slopes[0] <= 0)  # a tail that does not fall has to stop
         first = -np.inf if self.bounded else log_density[0] - np.log(self.slopes[0])
         cells = self._log_piece(np.arange(len(self.slopes)), np.diff(grid))
         self.log_below = np.logaddexp.accumulate(np.append(first, cells))
@@ -235,8 +237,7 @@ class EmpiricalMass(Margin):
 
 def fit_margin(draws: Array, weights: Array, bounds: Bounds, integer: bool) -> EmpiricalDensity | EmpiricalMass:
     """A mass function for an integer, or for a parameter that takes only a few values; else a density."""
-    carried = draws[weights > 0]
-    if integer or len(np.unique(carried)) <= max(1, min(20, len(carried) // 10)):
+    if integer or has_few_values(draws[weights > 0]):
         return EmpiricalMass(draws, weights)
     return EmpiricalDensity(np.clip(draws.astype(float), *bounds), weights, bounds)
 

@@ -58,13 +58,13 @@ def _floor(values: Array, mass: Array, n: float, grid: Array) -> Array:
     """The least log-density that n draws can justify. A spline would dive where there are none."""
     at = np.searchsorted(values, grid)
     gaps = values[np.minimum(at + 1, len(values) - 1)] - values[np.maximum(at - 2, 0)]
-    floor = np.log(min(0.1 / n, mass.min() * 10 + 1e-300) / np.maximum(gaps, 1e-300))
+    floor = np.log(min(0.1 / n, mass.min() * 10 + 1e-300) / np.maximum(gaps, 1e-6))
     variance = mass @ (values - mass @ values) ** 2
     for side in (1, -1):
         outer, shares = side * values[::-side], mass[::-side]
         m = int(np.clip(np.searchsorted(np.cumsum(shares), 10 / n), 1, len(values) - 1))
         # The outermost draws' mean excess is the scale of an exponential tail.
-        scale = shares[:m] @ (outer[:m] - outer[m]) / shares[:m].sum()
+        scale = max(shares[:m] @ (outer[:m] - outer[m]) / shares[:m].sum(), 1e-12)
         beyond = (side * grid - outer[0]) / scale
         tail = np.log(min(0.5 / n, shares[0]) / scale) - beyond - beyond**2 / (2 * max(variance / scale**2, 25))
         floor = np.where(beyond > 0, tail, floor)

@@ -59,9 +59,9 @@ def observed(p: int = 2) -> Array:
     return np.r_[10.0, np.zeros(count(p, "p", 2) - 1)]
 
 
-def informative(p: int = 2) -> dict[str, list[str]]:
+def informative(p: int = 2, b: float = 0.1) -> dict[str, list[str]]:
     """The summaries on which each parameter's exact posterior depends."""
-    return {f"theta{i}": ["s1", "s2"] if i <= 2 else [f"s{i}"] for i in range(1, p + 1)}
+    return {f"theta{i}": ["s1", "s2"] if i <= 2 and b else [f"s{i}"] for i in range(1, p + 1)}
 
 
 class ExactPosterior:

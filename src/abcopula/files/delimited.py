@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv
 
-from abcopula.files.layout import MISSING, Layout, find_layout, is_filler
+from abcopula.files.layout import FLAGS, MISSING, Layout, find_layout, is_filler
 from abcopula.support.checks import fits_in_memory
 
 _CHUNK = 2**22
@@ -64,37 +64,37 @@ class TextFile:
             if rest:
                 yield rest
 
-    def read(self, columns: Sequence[int]) -> pa.Table:
-        """These columns as floats, without empty rows, comments or repeats of the header."""
+    def read(self, columns: Sequence[int], as_text: bool = False) -> pa.Table:
+        """These columns as floats or as text, without empty rows, comments or repeats of the header."""
         fits_in_memory(1.5 * self.path.stat().st_size, "this table", "Split the file, or save it as Parquet.")
+        kinds = dict.fromkeys(map(str, columns), pa.string() if as_text else pa.float64())
         with suppress(pa.ArrowInvalid), self._utf8() as stream:
-            return self._parse(stream, columns, self.layout.separator, self.layout.first_line)
+            return self._parse(stream, kinds, self.layout.separator, self.layout.first_line)
         parts = []
         for at, chunk in enumerate(self._chunks(_CHUNK)):
             skipped = 0 if at else self.layout.first_line
             try:
-                parts.append(self._parse(pa.BufferReader(chunk), columns, self.layout.separator, skipped))
+                parts.append(self._parse(pa.BufferReader(chunk), kinds, self.layout.separator, skipped))
             except pa.ArrowInvalid:
                 # Only a piece that pyarrow cannot take as it stands pays for a pass in Python.
-                parts.append(self._parse_untidy(_split(chunk.decode()), columns, at, skipped))
+                parts.append(self._parse_untidy(_split(chunk.decode()), kinds, at, skipped))
         return pa.concat_tables(parts)
 
-    def _parse(self, source: Any, columns: Sequence[int], separator: str, skipped: int) -> pa.Table:
-        wanted = list(map(str, columns))
+    def _parse(self, source: Any, kinds: dict[str, Any], separator: str, skipped: int) -> pa.Table:
         names = list(map(str, range(len(self.layout.names))))
         return csv.read_csv(
             source,
             csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=max(2**20, 4096 * len(names))),
             csv.ParseOptions(delimiter=separator),
             csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.float64()),
-                include_columns=wanted,
+                column_types=kinds,
+                include_columns=list(kinds),
                 null_values=MISSING,
                 decimal_point=self.layout.decimal,
             ),
         )
 
-    def _parse_untidy(self, lines: list[str], columns: Sequence[int], chunk: int, skipped: int) -> pa.Table:
+    def _parse_untidy(self, lines: list[str], kinds: dict[str, Any], chunk: int, skipped: int) -> pa.Table:
         layout, width = self.layout, len(self.layout.names)
         header = [name for name in layout.names if name]
         least = max((j + 1 for j, name in enumerate(layout.names) if name), default=width)
@@ -110,13 +110,13 @@ class TextFile:
                 continue
             if any(cells[width:]) or len(cells) < least:
                 raise refuse(at, f"has {len(cells)} values, where the other rows have {width}")
-            rows[at] = "\t".join((cells + [""] * width)[:width])
+            rows[at] = "\t".join((list(map(FLAGS.get, cells, cells)) + [""] * width)[:width])
         try:
-            return self._parse(pa.BufferReader("\n".join(["", *rows.values(), ""]).encode()), columns, "\t", 0)
+            return self._parse(pa.BufferReader("\n".join(["", *rows.values(), ""]).encode()), kinds, "\t", 0)
         except pa.ArrowInvalid:
             for at, row in rows.items():
                 cells = row.split("\t")
-                for j in columns:
+                for j in map(int, kinds):
                     if cells[j] not in MISSING and not layout.is_number(cells[j]):
                         name = f" ({layout.names[j]})" if layout.names[j] else ""
                         raise refuse(

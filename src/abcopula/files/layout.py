@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 
 MISSING = ("", "NA", "N/A", "#N/A", "n/a", "na", "null", "NULL", "None", "<NA>")
 """Cells that mark a failed simulation, as NaN does."""
+FLAGS = {word: str(int(flag)) for flag in (False, True) for word in (str(flag), str(flag).upper(), str(flag).lower())}
+"""How pandas, R and spreadsheets write a column of booleans, and the numbers that those stand for."""
+
 _NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)(e[-+]?\d+)?|nan|inf|infinity)"
 _PATTERNS = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE | re.ASCII) for mark in ".,"}
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\xa0": " ", "\ufeff": None, "\u200b": None, "\x1a": None})
@@ -36,7 +39,7 @@ class Layout:
             return [line]
 
     def is_number(self, cell: str) -> bool:
-        return _PATTERNS[self.decimal].fullmatch(cell) is not None
+        return cell in FLAGS or _PATTERNS[self.decimal].fullmatch(cell) is not None
 
     def holds_data(self, cells: list[str]) -> bool:
         """Whether at least half of the filled cells are numbers or marks for a missing one."""
@@ -65,7 +68,10 @@ def find_layout(lines: list[str], decimal: str | None, expected: set[str]) -> La
 
     layout = max(options, key=merit) if sample else options[0]
     rows = {at: layout.cells(line) for at, line in enumerate(lines[:200]) if not is_filler(line)}
-    data = {at: cells for at, cells in rows.items() if layout.holds_data(cells)}
+    # A header may be mostly numbers, such as quantile levels or times.
+    data = {
+        at: row for at, row in rows.items() if layout.holds_data(row) and not expected & set(map(str.casefold, row))
+    }
     if not data:
         raise ValueError("it holds no rows of numbers")
     if decimal is None:
@@ -97,11 +103,7 @@ def _with_header(
         return replace(
             layout, names=("",) * width if data[first][0] else ("#", *[""] * (width - 1)), first_line=first + 1
         )
-    above = [
-        at
-        for at in range(first)
-        if any(heading(at)) and (at not in data or expected & {c.casefold() for c in data[at]})
-    ]
+    above = [at for at in range(first) if any(heading(at)) and at not in data]
     named = [at for at in above if expected and expected <= {cell.casefold() for cell in heading(at)}]
     fitting = [at for at in above if len(heading(at)) in (width, width - 1) or not is_filler(lines[at])]
     if not (named or fitting):

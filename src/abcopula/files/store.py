@@ -15,6 +15,7 @@ from abcopula.support.arrays import Array
 from abcopula.support.atomic import PathLike, replacing
 from abcopula.support.checks import fits_in_memory
 from abcopula.support.threads import thread_map
+from abcopula.table import beside
 
 FORMAT_VERSION = 1
 _KEY = b"abcopula"
@@ -88,10 +89,7 @@ class Store:
         """Write one batch atomically."""
         header = {"format_version": FORMAT_VERSION} | header
         run = header["run"]
-        names = [
-            *run["parameters"],
-            *(f"{name} (summary)" if name in run["parameters"] else name for name in run["summaries"]),
-        ]
+        names = [*run["parameters"], *beside(run["parameters"], run["summaries"])]
         columns = [np.ascontiguousarray(column, dtype=run["dtype"]) for column in (*theta.T, *stats.T)]
         table = pa.table(columns, names, metadata={_KEY: json.dumps(header)})
         part = Part(start, start + len(theta), self.folder / f"rows-{start:012}-{start + len(theta):012}.parquet")

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from abcopula.inference import neighbours
-from abcopula.inference.adjustment import Regression
+from abcopula.inference.regression import multinomial_fit
 from abcopula.inference.rejection import SCALES, accept, checked_table
 from abcopula.support.arrays import Array
 from abcopula.support.checks import count, listing, one_of, position, positive, warn
@@ -41,45 +41,22 @@ class _Contest:
         self.attempts = np.array([len(table) + table.n_failed for table in tables.values()])
         self.settings, self.prior = settings, prior
 
-    def log_evidence(self, observed: Array, without: int | None = None) -> tuple[Array, Array]:
-        """Each model's log evidence, up to a constant, and its number of accepted rows."""
+    def accepted(self, observed: Array, without: int | None = None) -> tuple[neighbours.Neighbours, Array]:
+        """The accepted rows, and their scaled offsets from the observation."""
         squared, factors = neighbours.distances_to(self.table, observed, self.settings["scale"])
         if without is not None:
             squared[without] = np.inf
         near = accept(squared, self.settings["quantile"], self.settings["tolerance"])
+        return near, (self.table.rows(near.rows)[1] - observed) * factors
+
+    def log_evidence(self, near: neighbours.Neighbours, gaps: Array) -> Array:
+        """Each model's log evidence, up to a constant."""
         labels, m = self.labels[near.rows], len(self.attempts)
         shares = np.bincount(labels, near.shares, m)
         if self.settings["method"] == "regression" and near.squared.max() > 0 and np.count_nonzero(shares) > 1:
-            gaps = (self.table.rows(near.rows)[1] - observed) * factors
-            shares = _multinomial_fit(labels, gaps, near.kernel_weights(), m)
+            shares = multinomial_fit(labels, gaps, near.kernel_weights(), m)
         with np.errstate(divide="ignore"):
-            return np.log(shares / self.attempts), np.bincount(labels, minlength=m)
-
-
-def _multinomial_fit(labels: Array, gaps: Array, weights: Array, m: int) -> Array:
-    """Each label's probability at zero gap, by weighted multinomial logistic regression."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
-    present = np.flatnonzero(np.bincount(labels, weights, m))
-    whitened, chosen = Regression(gaps, weights), (labels[:, None] == present) * weights[:, None]
-    x = np.column_stack([np.ones(len(labels)), whitened.basis])
-    # A weak penalty on the slopes keeps them finite when the models do not overlap.
-    penalty = np.r_[0, np.full(whitened.rank, 0.1)][:, None]
-
-    def loss(flat: Array) -> tuple[float, Array]:
-        coefficients = flat.reshape(-1, len(present))
-        log_p = log_softmax(x @ coefficients, axis=1)
-        gradient = x.T @ (np.exp(log_p) * weights[:, None] - chosen) + penalty * coefficients
-        value = (penalty * coefficients**2).sum() / 2 - (chosen * log_p).sum()
-        return value / weights.sum(), gradient.ravel() / weights.sum()
-
-    fit = minimize(
-        loss, np.zeros(x.shape[1] * len(present)), jac=True, method="L-BFGS-B", tol=1e-12, options={"maxiter": 500}
-    )
-    shares = np.zeros(m)
-    shares[present] = softmax(np.r_[1, whitened.origin] @ fit.x.reshape(-1, len(present)))
-    return shares
+            return np.log(shares / self.attempts)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,7 +80,7 @@ class ModelChoice:
 
         def winners(row: int) -> Array:
             try:
-                score = contest.log_evidence(contest.table.stats[row], row)[0] + np.log(contest.prior)
+                score = contest.log_evidence(*contest.accepted(contest.table.stats[row], row)) + np.log(contest.prior)
             except ValueError:  # nothing within the tolerance, so only the prior is left to go on
                 score = np.log(contest.prior)
             best = np.isclose(score, score.max())
@@ -170,8 +147,12 @@ def choose_model(
         tables, {"quantile": quantile, "tolerance": tolerance, "method": method, "scale": scale}, weights
     )
     target = contest.table.observation(observed)
-    log_evidence, accepted = contest.log_evidence(target)
-    neighbours.warn_if_outside(contest.table, target)
+    near, gaps = contest.accepted(target)
+    log_evidence, accepted = (
+        contest.log_evidence(near, gaps),
+        np.bincount(contest.labels[near.rows], minlength=len(tables)),
+    )
+    neighbours.warn_if_far(contest.table, target, near, gaps)
     if accepted.sum() < 20:
         warn(f"only {accepted.sum()} simulations were accepted; simulate more, or accept more of them")
     names = pd.Index(list(tables), name="model")

@@ -54,7 +54,7 @@ def copula_abc(
         a pair may then gain a summary that drives its correlation, named in `reports["pairs"]`.
     quantile
         The share of rows that each run keeps. The default is 1% of a million rows, and grows as
-        the 2/3 power of the table's length; a margin then takes four times as many, if they agree.
+        the 2/3 power of the table's length; a margin then takes more or fewer, as its draws allow.
     parameters
         The parameters to fit, if not those in `informative`. Missing subsets are learnt.
     adjust
@@ -72,10 +72,10 @@ def copula_abc(
     """
     n_draws = count(n_draws, "n_draws", 1, 10**8)
     plan, k = _prepare(table, observed, informative, parameters, quantile, adjust, check=True)
-    names = [table.parameter_names[i] for i in plan.parameters]
+    table, names = plan.table, [table.parameter_names[i] for i in plan.parameters]
 
     def margin(i: int) -> tuple[Any, bool]:
-        draws, near, gaps = local_run(table, [i], plan.axes([i]), k, adjust, widen=quantile is None)
+        draws, near, gaps = local_run(table, [i], plan.axes([i]), k, adjust, adapt=quantile is None)
         name = table.parameter_names[i]
         fitted = fit_margin(draws[:, 0], near.shares, table.bounds[name], name in table.integers)
         return fitted, neighbours.is_isolated(near, gaps)
@@ -134,6 +134,7 @@ def local_draws(
         if set(positions(key, table.parameter_names, "parameter")) <= set(who)
     }
     plan, k = _prepare(table, observed, own, who, quantile, adjust, check=False)
+    table = plan.table
     theta, near, _ = local_run(table, who, plan.axes(who), k, adjust)
     names = [table.parameter_names[i] for i in who]
     return Posterior(
@@ -166,7 +167,7 @@ def _prepare(
             f"too few rows: each run would keep {k} of {n:,}, and a margin needs {_FEWEST_ROWS}. "
             "Simulate more, or raise quantile"
         )
-    return Plan(table, target, informative, parameters, check), k
+    return Plan(table.with_sharp_edges(), target, informative, parameters, check), k
 
 
 def _pair_report(plan: Plan, k: int, adjust: bool) -> pd.DataFrame:
@@ -226,8 +227,9 @@ def _warn_of_misfit(pairs: pd.DataFrame, repair: Repair) -> None:
     if len(worst):
         warn(
             "a Gaussian copula does not fit the dependence of "
-            f"{listing([f'({a}, {b})' for a, b in zip(worst['first'], worst['second'])], 4)}. Each margin "
-            "still stands, but for the joint posterior use sequential_abc, or rejection on fewer summaries"
+            f"{listing([f'({a}, {b})' for a, b in zip(worst['first'], worst['second'])], 4)}. The margins do "
+            "not rely on it. For the joint posterior use sequential_abc (up to a few dozen parameters), "
+            "or rejection on fewer summaries"
         )
     if repair.largest_change > 0.2:
         warn(

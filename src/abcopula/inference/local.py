@@ -8,10 +8,12 @@ from scipy.special import ndtri
 
 from abcopula.inference.adjustment import adjust_draws
 from abcopula.inference.neighbours import TIE, Neighbours, nearest
-from abcopula.support.arrays import Array, thinned
+from abcopula.inference.regression import Regression, multinomial_fit
+from abcopula.support.arrays import Array, has_few_values, quantiles, thinned
 from abcopula.table import Table
 
-_AGREEMENT = 9.5  # chi-squared with four degrees of freedom exceeds this one time in twenty
+_DOUBT, _PROOF = 9.5, 20.0  # chi-squared on four degrees of freedom exceeds these one time in 20, and in 2,000
+_NARROWEST = 50  # rows for each axis
 
 
 class Axis(NamedTuple):
@@ -81,32 +83,56 @@ class LocalRun(NamedTuple):
 
 
 def local_run(
-    table: Table, parameters: Sequence[int], axes: Sequence[Axis], k: int, adjust: str | None, widen: bool = False
+    table: Table, parameters: Sequence[int], axes: Sequence[Axis], k: int, adjust: str | None, adapt: bool = False
 ) -> LocalRun:
     """ABC on the `k` rows nearest along `axes`.
 
-    With `widen`, a single parameter uses four times as many rows, provided that the nearest `k`
-    agree with them. The adjustment has then taken out all that the wider window let in.
+    With `adapt`, a single parameter uses the widest window, from 4 `k` rows down to `k` / 64, with which
+    all the narrower ones agree. The adjustment has then taken out all that the window let in.
     """
     names = [table.parameter_names[i] for i in parameters]
     bounds, integers = [table.bounds[name] for name in names], [name in table.integers for name in names]
-    widen = widen and adjust is not None and not any(integers)
-    near, gaps = neighbours_along(axes, len(table), min(4 * k, len(table)) if widen else k)
+    sizes = [k]
+    if adapt and adjust is not None:
+        wider = [] if any(integers) else [min(4 * k, len(table))]
+        sizes = [*wider, k, *(k // 4**i for i in (1, 2, 3) if k // 4**i >= _NARROWEST * len(axes) > 0)]
+    near, gaps = neighbours_along(axes, len(table), sizes[0])
     theta = np.array([table.theta[:, i][near.rows] for i in parameters], dtype=float).T
-    wide = LocalRun(adjust_draws(theta, gaps, near.shares, adjust, bounds, integers), near, gaps)
-    if not widen:
-        return wide
-    inner = nearest(near.squared, k)
-    draws = adjust_draws(theta[inner.rows], gaps[inner.rows], inner.shares, adjust, bounds, integers)
-    narrow = LocalRun(draws, inner._replace(rows=near.rows[inner.rows]), gaps[inner.rows])
-    return wide if _agree(narrow, wide) else narrow
+    runs: list[LocalRun] = []
+    for size in sizes:
+        if runs:
+            inner = nearest(near.squared, size)
+            near, theta, gaps = inner._replace(rows=near.rows[inner.rows]), theta[inner.rows], gaps[inner.rows]
+        if adjust is not None and len(parameters) == 1 and has_few_values(theta[:, 0]):
+            runs.append(LocalRun(theta, _reweighted(near, theta[:, 0], gaps), gaps))
+            break
+        runs.append(LocalRun(adjust_draws(theta, gaps, near.shares, adjust, bounds, integers), near, gaps))
+    # Widening needs only a little doubt to stop it. Narrowing costs precision, and needs proof.
+    limits = [_DOUBT if size == k else _PROOF for size in sizes]
+    return next(
+        run
+        for i, run in enumerate(runs)
+        if all(_disagreement(narrow, run) < limit for narrow, limit in zip(runs[i + 1 :], limits[i + 1 :]))
+    )
 
 
-def _agree(narrow: LocalRun, wide: LocalRun) -> bool:
-    """Whether the narrow run's draws are spread over the wide run's sixteenths as evenly as chance allows."""
-    edges = np.sort(wide.draws[:, 0])[len(wide.draws) * np.arange(1, 16) // 16]
+def _reweighted(near: Neighbours, values: Array, gaps: Array) -> Neighbours:
+    """Shares that give each of a few values its fitted probability at the observation. Such draws cannot slide."""
+    levels, labels = np.unique(values, return_inverse=True)
+    if len(levels) == 1 or not gaps.any():
+        return near
+    chances = multinomial_fit(labels, gaps, near.kernel_weights(), len(levels))
+    return near._replace(shares=near.shares * (near.shares.sum() * chances / np.bincount(labels, near.shares))[labels])
+
+
+def _disagreement(narrow: LocalRun, wide: LocalRun) -> float:
+    """A chi-squared statistic of how unevenly the narrow run's draws fall among the wide run's sixteenths."""
+    some = thinned(len(wide.draws), 2000)
+    edges = quantiles(wide.draws[some, 0], wide.near.shares[some], np.arange(1, 16) / 16)
     inner, outer = (np.bincount(np.searchsorted(edges, run.draws[:, 0]), run.near.shares, 16) for run in (narrow, wide))
     # Polynomial contrasts look for the smooth changes that matter: location, spread, skew and tails.
     contrasts = np.linalg.qr(np.vander(ndtri((np.arange(16) + 0.5) / 16), 5, increasing=True))[0][:, 1:]
     difference = (inner / inner.sum() - outer / outer.sum()) @ contrasts
-    return bool(16 * inner.sum() * difference @ difference < _AGREEMENT)
+    # A fit that has to reach out to the observation is less sure than its number of rows suggests.
+    reach = np.square(Regression(narrow.gaps, narrow.near.shares).origin).sum() if narrow.gaps.size else 0
+    return float(16 * inner.sum() * difference @ difference / (1 + reach) ** 2)

@@ -128,6 +128,12 @@ def warn_if_outside(table: Simulations, observed: Array) -> bool:
     return bool(len(outside))
 
 
+def warn_if_far(table: Simulations, observed: Array, near: Neighbours, gaps: Array) -> None:
+    """Warn if the observation is beyond the simulations, in some summary or in their combination."""
+    if not warn_if_outside(table, observed) and is_isolated(near, gaps):
+        warn_of_isolation([table.summary_names[j] for j in np.argsort(-np.abs(gaps.mean(axis=0)), kind="stable")])
+
+
 def is_isolated(near: Neighbours, gaps: Array) -> bool:
     """Whether the observation is much farther from its nearest rows than they are from their own neighbours."""
     if len(gaps) < 30 or near.squared.min() == 0:

@@ -39,7 +39,8 @@ def fit_projection(pool: Pool, parameter: int, columns: list[int], leading: list
     response = pool.response(parameter, pool.rows)
     best, least_error = None, np.inf
     for window in windows:
-        places = np.union1d(window[thinned(len(window), most)], judged)
+        # Shuffled, so that the folds are alike however the table is ordered.
+        places = np.random.default_rng(0).permutation(np.union1d(window[thinned(len(window), most)], judged))
         rows, is_judged = pool.rows[places], np.isin(places, judged)
         x = np.array([pool.offsets(pool.table.stats[:, j][rows], j) for j in columns])
         terms = np.vstack([np.ones(len(rows)), x, *([x**2] if len(rows) > 40 * m else [])])

@@ -67,10 +67,8 @@ def rejection(
     fits_in_memory(32 * len(near.rows) * n_columns, f"keeping {len(near.rows):,} rows", "Lower quantile.")
     theta, stats = table.rows(near.rows)
     gaps = (stats - target) * factors
-    simulated = isinstance(table, QueriedTable)  # a held-out row cannot be outside the simulations
-    if not simulated and not neighbours.warn_if_outside(table, target) and neighbours.is_isolated(near, gaps):
-        farthest = np.argsort(-np.abs(gaps.mean(axis=0)), kind="stable")
-        neighbours.warn_of_isolation([table.summary_names[j] for j in farthest])
+    if not isinstance(table, QueriedTable):  # a held-out row is one of the simulations
+        neighbours.warn_if_far(table, target, near, gaps)
 
     names = table.parameter_names
     weights = near.shares if adjust is None else near.kernel_weights()

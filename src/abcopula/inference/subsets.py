@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from abcopula.distributions.correlation import normal_scores
-from abcopula.inference.adjustment import quadratic_terms
 from abcopula.inference.pool import Pool, window
+from abcopula.inference.regression import quadratic_terms
 from abcopula.support.arrays import Array, thinned
 from abcopula.support.threads import thread_map
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import ndtr
 
 from abcopula.plots.style import COLOURS, axes_or_new
 from abcopula.support.arrays import Array
@@ -30,6 +31,7 @@ def curve(margin: Any, ax: Axes | None = None, limits: Limits | None = None, fil
     if not hasattr(margin, "pmf"):
         x = np.linspace(low, high, 400)
         y = margin.pdf(x)
+        y[[0, -1]] = np.minimum(y[[0, -1]], 1.5 * y[[1, -2]])  # a density that is infinite at a bound
     elif (values != np.rint(values)).any():
         x, y = values.repeat(3), np.outer(margin.pmf(values), [0, 1, 0]).ravel()
     else:
@@ -62,11 +64,13 @@ def contours(
 
     `limits` are those of x and of y, and should hold nearly all the probability. A `MetaGaussian` has its own.
     """
-    own = [central_range(margin, 2e-4) for margin in density.marginals] if hasattr(density, "marginals") else None
-    ranges = own or limits
-    if ranges is None:
+    if hasattr(density, "marginals"):
+        # Quantiles put the grid where the probability is, however skewed the margins.
+        x, y = (np.unique(margin.ppf(ndtr(np.linspace(-4, 4, 161)))) for margin in density.marginals)
+    elif limits is not None:
+        x, y = (np.linspace(low, high, 161) for low, high in limits)
+    else:
         raise ValueError("give limits=((x low, x high), (y low, y high)) for this density")
-    x, y = (np.linspace(low, high, 161) for low, high in ranges)
     ax = grid_contours(x, y, density.pdf(np.stack(np.meshgrid(x, y), axis=-1)), ax, masses, label, **style)
     if limits is not None:
         ax.set(xlim=limits[0], ylim=limits[1])
@@ -82,12 +86,13 @@ def grid_contours(
     label: str | None = None,
     **style: Any,
 ) -> Axes:
-    """The same, from `heights` of shape (len(y), len(x)) on an even grid."""
+    """The same, from `heights` of shape (len(y), len(x)) on a grid."""
     ax, defaults = axes_or_new(ax), dict[str, Any](color=COLOURS[0], linestyle="-", linewidth=1.4)
     style = defaults | style
     heights = np.where(np.isfinite(heights), heights, 0)
-    ordered = np.sort(heights, axis=None)[::-1]
-    levels = np.unique(np.interp(masses, np.cumsum(ordered) / ordered.sum(), ordered))
+    order = np.argsort(-heights, axis=None, kind="stable")
+    enclosed = np.cumsum((heights * np.outer(np.gradient(y), np.gradient(x))).ravel()[order])
+    levels = np.unique(np.interp(masses, enclosed / enclosed[-1], heights.ravel()[order]))
     ax.contour(
         x, y, heights, levels, colors=style["color"], linestyles=style["linestyle"], linewidths=style["linewidth"]
     )

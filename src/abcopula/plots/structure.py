@@ -11,6 +11,7 @@ from abcopula.plots.style import COLOURS, axes_or_new, label
 from abcopula.posterior import Posterior
 
 _MOST_NODES = 12
+_MOST_ARROWS = 16
 
 
 def informative(subsets: Posterior | Mapping[str, Sequence[str]], ax: Axes | None = None) -> Axes:
@@ -24,7 +25,7 @@ def informative(subsets: Posterior | Mapping[str, Sequence[str]], ax: Axes | Non
     linked = np.zeros((len(chosen), max(len(summaries), 1)), dtype=bool)
     for i, names in enumerate(chosen.values()):
         linked[i, [place[name] for name in names]] = True
-    if max(linked.shape) > _MOST_NODES:
+    if max(linked.shape) > _MOST_NODES or linked.sum() > _MOST_ARROWS:
         ax = axes_or_new(ax, min(5.5, 1.6 + 0.2 * len(chosen)))
         ax.imshow(
             linked, cmap=ListedColormap(["0.95", COLOURS[0]]), vmin=0, vmax=1, aspect="auto", interpolation="nearest"

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
+from abcopula.diagnostics.verdict import Check
 from abcopula.files.export import write_csv
 from abcopula.plots.style import use_style
 from abcopula.runner import parameters
@@ -49,6 +51,7 @@ class Session:
         digest = hashlib.sha256(repr(values).encode()).hexdigest()[:8]
         self.folder = Path(os.environ.get(OUTPUT_VARIABLE) or f"output/{name}-{digest}").resolve()
         self._in_batch, self._figures = bool(injected), list[str]()
+        self._verdicts: dict[str, dict[str, Any]] = {}
         use_style()
         warnings.formatwarning = lambda message, category, *_, **__: f"{category.__name__}: {message}\n"
         pd.set_option("display.float_format", "{:.4g}".format)
@@ -91,6 +94,12 @@ class Session:
         tidy = frame.melt(var_name="result", ignore_index=False).reset_index(drop=results is None)
         rows = json.loads(tidy.to_json(orient="records", double_precision=15))
         display({RESULTS: {"rows": rows}}, raw=True)
+
+    def verdict(self, name: str, check: Check) -> None:
+        """Print a check's finding and add it to `checks.csv`. A failure goes where `abcopula run` repeats it."""
+        self._verdicts[name] = {"passed": check.passed, "verdict": check.verdict}
+        print(f"{name.capitalize()}: {check.verdict}", file=sys.stdout if check.passed else sys.stderr)
+        self.write_csv(pd.DataFrame.from_dict(self._verdicts, orient="index").rename_axis("check"), "checks.csv")
 
     def write_csv(self, frame: pd.DataFrame, name: str) -> None:
         """Write a result file."""

@@ -91,7 +91,13 @@ class Model:
         try:
             output = self.simulator(theta.copy(order="K"), rng)
         except Exception as error:
-            raise self._failure(error, *self._culprit(theta, type(error))) from error
+            row, n_suspects = self._culprit(theta, type(error))
+            # Failing for every row, where a bare row works, is how a one-row simulator meets a batch.
+            one_row = all(self._raises(rows) for rows in (theta[:1], theta[-1:])) and not self._raises(theta[0])
+            hint = (
+                f". It was given an array of shape {theta.shape}: if it takes one row, pass vectorized=False to Model"
+            )
+            raise self._failure(error, row, n_suspects, hint * one_row) from error
         return _columns(output, len(theta))
 
     def run_rows(self, theta: Array, keys: Array) -> Summaries:
@@ -110,29 +116,28 @@ class Model:
             raise self._failure(error, theta[len(outputs)], 1) from error
         return _stacked(outputs)
 
+    def _raises(self, theta: Array, kind: type = Exception) -> bool:
+        try:
+            self.simulator(theta.copy(), np.random.default_rng(0))
+        except Exception as error:
+            return isinstance(error, kind)
+        return False
+
     def _culprit(self, theta: Array, kind: type) -> tuple[Array, int]:
         """A row that fails as the batch did, found by halving, and how many rows are still suspect."""
-
-        def fails(rows: Array) -> bool:
-            try:
-                self.simulator(rows.copy(), np.random.default_rng(0))
-            except Exception as error:
-                return isinstance(error, kind)
-            return False
-
         for _ in range(len(theta).bit_length()):
             halves = np.array_split(theta, 2) if len(theta) > 1 else []
-            guilty = next((half for half in halves if fails(half)), None)
+            guilty = next((half for half in halves if self._raises(half, kind)), None)
             if guilty is None:
                 break
             theta = guilty
         return theta[0], len(theta)
 
-    def _failure(self, error: Exception, row: Array, n_suspects: int) -> SimulatorError:
+    def _failure(self, error: Exception, row: Array, n_suspects: int, hint: str = "") -> SimulatorError:
         parameters = dict(zip(self.names, row.tolist()))
         where = "at" if n_suspects == 1 else f"on a batch of {n_suspects} rows, the first of which is"
         values = listing([f"{name}={value!r}" for name, value in parameters.items()], 20)
-        return SimulatorError(f"the simulator raised {error!r} {where} {values}", parameters)
+        return SimulatorError(f"the simulator raised {error!r} {where} {values}{hint}", parameters)
 
     def __repr__(self) -> str:
         return f"Model({listing(self.names)})"

@@ -51,6 +51,8 @@ class JointPrior:
         return np.reshape(_density_method(self.distribution)(theta), len(theta))
 
     def _flat_edges(self, pilot: Array) -> dict[str, Bounds]:
+        if pilot.min() >= 0 and np.allclose(pilot.sum(axis=1), 1):  # shares of a whole, none of which can move alone
+            return dict.fromkeys(self.names, Bounds(0, 1))
         return {name: Bounds(self._edge(pilot, j, -1), self._edge(pilot, j, 1)) for j, name in enumerate(self.names)}
 
     def _edge(self, pilot: Array, j: int, side: int) -> float:

@@ -65,7 +65,8 @@ def simulate(
 def checked_model(model: Any) -> Model:
     """`model`, which must be a `Model`."""
     if not isinstance(model, Model):
-        raise TypeError(f"model must be a Model(prior, simulator), not {type(model).__name__}")
+        kind = "a table" if isinstance(model, Table) else type(model).__name__
+        raise TypeError(f"model must be a Model(prior, simulator), not {kind}")
     return model
 
 

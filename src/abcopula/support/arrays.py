@@ -24,8 +24,12 @@ def copy_rows(target: Array, source: Array) -> None:
 
 
 def thinned(n: int, most: int) -> Array:
-    """At most `most` positions spread evenly over `n`."""
-    return np.arange(n) if n <= most else np.arange(most) * n // most
+    """At most `most` increasing positions spread over `n`, always the same ones."""
+    if n <= most:
+        return np.arange(n)
+    # One from each stride, at random: a fixed step would see only part of a grid or of an alternating design.
+    edges = np.arange(most + 1) * n // most
+    return edges[:-1] + (np.random.default_rng([n, most]).random(most) * np.diff(edges)).astype(int)
 
 
 def is_whole(column: Array) -> bool:
@@ -33,6 +37,12 @@ def is_whole(column: Array) -> bool:
     if any((part != np.rint(part)).any() for part in (column[:64], column)):
         return False
     return bool(np.abs(column).max() <= 2.0 ** (np.finfo(column.dtype).nmant + 1))
+
+
+def has_few_values(values: Array) -> bool:
+    """Whether these draws take at most 20 values, each many times over."""
+    most = max(1, min(20, len(values) // 10))
+    return all(len(np.unique(part)) <= most for part in (values[:64], values))
 
 
 def normalised(weights: ArrayLike | None, n: int) -> Array:

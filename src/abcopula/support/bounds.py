@@ -1,13 +1,15 @@
 """The range of a parameter, and the map between it and the whole line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from abcopula.support.arrays import Array
+from abcopula.support.arrays import Array, thinned
 from abcopula.support.checks import position
+
+_BEHIND_EDGE = 200  # draws that decide whether an edge is sharp
 
 
 class Bounds(NamedTuple):
@@ -45,6 +47,14 @@ class Bounds(NamedTuple):
         """The bounds moved outwards by `margin`."""
         return Bounds(self.low - margin, self.high + margin)
 
+    def sharpened(self, values: Array) -> "Bounds":
+        """The bounds, with any that is missing set where these draws stop dead, as a uniform's do."""
+        if np.isfinite(self).all() or len(values) < 5 * _BEHIND_EDGE:
+            return self
+        sample = np.sort(values[thinned(len(values), 20_000)]).astype(float)
+        low = self.low if np.isfinite(self.low) else -_sharp_top(-sample, lambda: -values.min(), len(values))
+        return Bounds(low, self.high if np.isfinite(self.high) else _sharp_top(sample[::-1], values.max, len(values)))
+
     def to_line(self, values: Array) -> Array:
         """The log or logit of bounded values; unbounded ones are unchanged."""
         values = np.asarray(values, dtype=float)
@@ -63,10 +73,18 @@ class Bounds(NamedTuple):
         return self.high - np.exp(np.minimum(-values, 700)) if np.isfinite(self.high) else values
 
 
+def _sharp_top(falling: Array, greatest: Callable[[], float], n: int) -> float:
+    # Ten times the draws reach ten times as deep behind a sharp edge, and under twice as deep into a tail.
+    near, far = falling[0] - falling[[_BEHIND_EDGE // 10, _BEHIND_EDGE]]
+    if far < 5 * near or falling[0] == falling[-1]:
+        return np.inf
+    return float(greatest()) + float(near) * len(falling) / n / (_BEHIND_EDGE // 10)
+
+
 def _log_gap(gap: Array) -> Array:
     # A value on the bound has no log, so it is put half-way to its nearest neighbour.
     if gap.min() <= 0:
-        gap = np.maximum(gap, gap[gap > 0].min() / 2 if gap.max() > 0 else 1e-300)
+        gap = np.maximum(gap, max(gap[gap > 0].min() / 2, 5e-324) if gap.max() > 0 else 1e-300)
     return np.log(gap)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from inspect import currentframe
 from numbers import Integral, Real
 from typing import Any
@@ -85,6 +85,11 @@ def position(key: Any, names: Sequence[str], kind: str) -> int:
     if len(alike) != 1:
         raise ValueError(unknown(key, names, kind))
     return alike[0]
+
+
+def positions_in(keys: Iterable[Any] | None, names: Sequence[str], kind: str) -> list[int]:
+    """The position of each key, in their order. None stands for all the names."""
+    return list(range(len(names))) if keys is None else [position(key, names, kind) for key in keys]
 
 
 def distinct(names: Sequence[str], kind: str) -> tuple[str, ...]:

@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from abcopula.distributions.correlation import nearest_correlation, normal_scores, unit_diagonal
 from abcopula.distributions.empirical import EmpiricalDensity
 from abcopula.distributions.meta_gaussian import MetaGaussian
-from abcopula.inference.adjustment import Regression, quadratic_terms
+from abcopula.inference.adjustment import MOST_QUADRATIC, chosen_adjustment
 from abcopula.inference.neighbours import nearest
+from abcopula.inference.regression import Regression, quadratic_terms
 from abcopula.inference.sequential.network import Network
 from abcopula.support.arrays import Array, effective_size, thinned
 from abcopula.support.threads import thread_map
 
+ENOUGH_MATCHES = 1000
+"""The effective number of matching simulations that make a posterior by themselves."""
+
 _WINDOWS = (1, 0.25, 0.06)
+_CELLS = 12
 _TOLERATED = 0.01  # nats that a regression may leave unexplained
 _TEST_ROWS = 20_000
 _NETWORKS = 2
@@ -29,25 +35,33 @@ class Estimate(NamedTuple):
 
 
 def estimates(
-    points: Array, gaps: Array, weights: Array, effort: float, n_draws: int, rng: np.random.Generator
+    points: Array, gaps: Array, weights: Array, effort: float, n_draws: int, rng: np.random.Generator, stepped: bool
 ) -> Iterator[Estimate]:
     """A meta-Gaussian on regression-adjusted draws if one fits, on all the rows or the nearest; then mixtures.
 
-    `effort`, up to one, is the share of the full training that mixtures may use.
+    `effort`, up to one, is the share of the full training that mixtures may use. `stepped` says that
+    some parameter takes only a few values, between which no regression can slide a draw.
     """
     squared = np.einsum("ij,ij->i", gaps, gaps)
     size, width = effective_size(weights), points.shape[1] + gaps.shape[1]
-    for share in _WINDOWS:
+    for share in () if stepped else _WINDOWS:
         if share < 1 and share * size < 500 * width:
             break
         rows = nearest(squared, int(share * len(squared))).rows
         test = rows[thinned(len(rows), _TEST_ROWS)]
         if size < 100 or _regression_suffices(points[test], gaps[test], weights[test]):
-            adjusted = points[rows] - Regression(gaps[rows], weights[rows]).shift(points[rows], ridge=True)
+            # What the test could not see may still be worth removing, where there are rows to spare.
+            flexible = effort == 1 and share * size > 500 * width and gaps.shape[1] <= MOST_QUADRATIC
+            adjusted = _adjusted(points[rows], gaps[rows], weights[rows], flexible)
             yield Estimate(_smoothed(adjusted, weights[rows], gaps.shape[1], n_draws, rng), "meta-Gaussian")
             break
     rows = nearest(squared, int(0.95 * len(squared))).rows
     yield Estimate(_mixture_draws(points[rows], gaps[rows], weights[rows], effort, n_draws, rng), "mixtures")
+
+
+def _adjusted(points: Array, gaps: Array, weights: Array, flexible: bool) -> Array:
+    linear = Regression(gaps, weights)
+    return chosen_adjustment(points, gaps, linear) if flexible else points - linear.shift(points, ridge=True)
 
 
 def _whitening(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -65,6 +79,8 @@ def _regression_suffices(points: Array, gaps: Array, weights: Array) -> bool:
     weights, n = weights / weights.sum(), effective_size(weights)
     fitted = Regression(gaps, weights).shift(points)
     scores = np.array([normal_scores(column, weights) for column in (points - fitted).T]).T
+    if not _alike_nearby(scores, gaps, weights):
+        return False
     centre, factor = _whitening(scores, weights)
     z = (scores - centre) @ np.linalg.inv(factor).T
     p, targets = z.shape[1], np.hstack([z, (z**2 - 1) / np.sqrt(2)])
@@ -77,7 +93,39 @@ def _regression_suffices(points: Array, gaps: Array, weights: Array) -> bool:
     cross = (targets[:, p:].T * weights) @ targets
     explained += np.square(cross[~np.tile(np.eye(p, dtype=bool), 2)]).sum()
     chance += 2 * p * (p - 1)
-    return bool(explained - chance / n < max(2 * _TOLERATED, 4 * np.sqrt(2 * chance) / n))
+    return _negligible(explained, chance, weights)
+
+
+def _alike_nearby(scores: Array, gaps: Array, weights: Array) -> bool:
+    """Whether the scores of the rows nearest the observation are spread as all the rows' are, in every detail."""
+    order = np.argsort(np.einsum("ij,ij->i", gaps, gaps), kind="stable")
+    for rows in (order[: max(int(share * len(order)), 40)] for share in (*_WINDOWS[1:], 0)):
+        cells = np.minimum(ndtr(scores[rows].T) * _CELLS, _CELLS - 1).astype(int)
+        found = np.array([np.bincount(cell, weights[rows], _CELLS) for cell in cells]) / weights[rows].sum()
+        if not _negligible(_CELLS * np.square(found - 1 / _CELLS).sum(), found.size - len(found), weights[rows]):
+            return False
+    return True
+
+
+def _negligible(explained: float, n_terms: int, weights: Array) -> bool:
+    """Whether a sum of squared correlations is too small to matter, or no more than chance gives."""
+    n = effective_size(weights)
+    return bool(explained - n_terms / n < max(2 * _TOLERATED, 4 * np.sqrt(2 * n_terms) / n))
+
+
+def as_good_as_exact(points: Array, gaps: Array, weights: Array) -> Array | None:
+    """The most rows, if there are enough, that are so near the observation that their summaries say nothing more."""
+    squared = np.einsum("ij,ij->i", gaps, gaps)
+    for halvings in range(1, 12):
+        rows = nearest(squared, max(len(squared) >> halvings, 1)).rows
+        if effective_size(weights[rows]) < max(ENOUGH_MATCHES, 200 * gaps.shape[1]):
+            break
+        fit = Regression(np.hstack([gaps[rows], gaps[rows] ** 2]), weights[rows])
+        centred = points[rows] - fit.weights @ points[rows]
+        explained = 1 - fit.unexplained(centred) / (fit.weights @ centred**2)
+        if _negligible(explained.sum(), fit.rank * len(explained), weights[rows]):
+            return rows
+    return None
 
 
 def _smoothed(adjusted: Array, weights: Array, n_slopes: int, n_draws: int, rng: np.random.Generator) -> Array:

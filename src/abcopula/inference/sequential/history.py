@@ -11,19 +11,26 @@ from abcopula.support.arrays import Array
 from abcopula.table import finite_rows
 
 
+class Proposal(NamedTuple):
+    """A mixture, cut off where the prior's log-density is below `floor`."""
+
+    mixture: Mixture
+    floor: float
+
+
 class Proposed(NamedTuple):
     """Parameters to simulate, their points, and the prior's log-density at those."""
 
     theta: Array
     points: Array
     log_prior: Array
-    proposal: Mixture | None
+    proposal: Proposal | None
     """None for the prior."""
     log_count: float
     """The log of the number drawn from it, counting those that the prior ruled out."""
 
 
-def propose(space: ParameterSpace, proposal: Mixture | None, n: int, rng: np.random.Generator) -> Proposed:
+def propose(space: ParameterSpace, proposal: Proposal | None, n: int, rng: np.random.Generator) -> Proposed:
     """`n` parameters that the prior allows. Those that it does not are never simulated."""
     if proposal is None:
         theta = space.prior.sample(n, rng)
@@ -34,9 +41,9 @@ def propose(space: ParameterSpace, proposal: Mixture | None, n: int, rng: np.ran
         return Proposed(theta, points, log_prior, None, np.log(n) - _log_normaliser(space, points, log_prior, rng))
     parts, n_drawn, n_kept = [], 0, 0
     for _ in range(200):
-        points = proposal.rvs(min(int((n - n_kept) * (n_drawn + 1) / (n_kept + 1) * 1.02) + 10, 10**6), rng)
+        points = proposal.mixture.rvs(min(int((n - n_kept) * (n_drawn + 1) / (n_kept + 1) * 1.02) + 10, 10**6), rng)
         theta, log_prior = space.parameters(points)
-        kept = np.flatnonzero(log_prior > -np.inf)[: n - n_kept]
+        kept = np.flatnonzero(log_prior > proposal.floor)[: n - n_kept]
         parts.append((theta[kept], points[kept], log_prior[kept]))
         n_kept += len(kept)
         n_drawn += kept[-1] + 1 if n_kept == n else len(points)
@@ -67,8 +74,8 @@ class History:
         self._theta, self._points = np.empty((budget, n_parameters)), np.empty((budget, n_coordinates))
         self._stats = np.empty((budget, n_summaries))
         self._log_prior, self._log_proposed = np.empty((2, budget))
-        self._rounds: list[tuple[Mixture | None, float]] = []
-        self.n = self.n_simulated = 0
+        self._rounds: list[tuple[Proposal | None, float]] = []
+        self.n = self.n_simulated = self._latest = 0
 
     def add(self, batch: Proposed, stats: Array) -> None:
         """Record a round. Failed simulations cannot have given the observation, and are dropped."""
@@ -89,12 +96,19 @@ class History:
             self._log_proposed[new] = log_sum(
                 np.array([self._log_density(q, new) + count for q, count in self._rounds])
             )
-        self.n, self.n_simulated = new.stop, self.n_simulated + len(stats)
+        self._latest, self.n, self.n_simulated = new.start, new.stop, self.n_simulated + len(stats)
 
-    def _log_density(self, mixture: Mixture | None, rows: slice | Array) -> Array:
-        return np.maximum(self._log_prior[rows], -1e300) if mixture is None else mixture.logpdf(self._points[rows])
+    def _log_density(self, proposal: Proposal | None, rows: slice | Array) -> Array:
+        if proposal is None:
+            return np.maximum(self._log_prior[rows], -1e300)
+        return np.where(self._log_prior[rows] > proposal.floor, proposal.mixture.logpdf(self._points[rows]), -1e300)
 
-    def weights(self, target: Mixture | None, rows: Array) -> Array:
+    def sparsest(self, proposal: Proposal) -> float:
+        """The least log-density of `proposal` among the latest simulations that it made."""
+        latest = self._points[max(self._latest, self.n - 20_000) : self.n]
+        return float(proposal.mixture.logpdf(latest).min()) if len(latest) else -np.inf
+
+    def weights(self, target: Proposal | None, rows: Array) -> Array:
         """Importance weights, at most one, that turn these rows into a sample from `target`; None is the prior."""
         logs = self._log_density(target, rows) - self._log_proposed[rows]
         return np.exp(logs - logs.max())

@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 
 from abcopula.inference import neighbours
-from abcopula.inference.sequential.estimate import Estimate, estimates
-from abcopula.inference.sequential.history import History, Proposed, propose
-from abcopula.inference.sequential.mixture import Mixture, fit_mixture, fit_normal
+from abcopula.inference.sequential.estimate import ENOUGH_MATCHES, Estimate, as_good_as_exact, estimates
+from abcopula.inference.sequential.history import History, Proposal, Proposed, propose
+from abcopula.inference.sequential.mixture import fit_mixture, fit_normal, log_sum
 from abcopula.inference.sequential.spaces import ParameterSpace, SummaryScale, useful_summaries
 from abcopula.posterior import Posterior
 from abcopula.simulation.batches import Run
 from abcopula.simulation.model import Model, Summaries
 from abcopula.simulation.simulate import checked_model, seed_for, simulate_rows
-from abcopula.support.arrays import Array, centre_and_spread, effective_size, resampled, thinned
+from abcopula.support.arrays import Array, centre_and_spread, effective_size, has_few_values, resampled, thinned
 from abcopula.support.atomic import PathLike
 from abcopula.support.checks import count, fits_in_memory, number, positive, warn
 from abcopula.support.progress import progress
@@ -32,6 +32,9 @@ from abcopula.table import Table, match_observed, named, report_failures
 MOST_PARAMETERS = 200
 _SHARES = np.array([0.05, 0.1, 0.17, 0.28, 0.5, 1])  # of the budget, spent by the end of each round
 _MOST_ROUNDS = 20
+_PRIOR_REACH = 20  # nats by which a proposal may be less likely than both the posterior's and the prior's draws
+_GREATEST_CONFLICT = 1000  # nats, or 45 sds of a normal prior; a posterior farther out is a failed fit
+_POINTS_IN_A_CELL = 16
 _TRACED = 500  # draws kept from each round
 
 
@@ -133,7 +136,7 @@ class _State:
     def __init__(self, model: Model, observed: Any, budget: int, rng: np.random.Generator) -> None:
         self.model, self.observed, self.budget, self.rng = model, observed, budget, rng
         self.space = ParameterSpace(model.prior, rng)
-        self.proposal: Mixture | None = None
+        self.proposal: Proposal | None = None
         self.n_simulated, self.seconds_each = 0, 0.0
         self.rounds: list[dict[str, Any]] = []
         self.trace: list[Array] = []
@@ -187,9 +190,11 @@ class _State:
         overall = fit_normal(belief.points[picks]).widened()
         mixture = fit_mixture(belief.points[picks]) if belief.model != "meta-Gaussian" else None
         # A share of one broad normal lets a mode that the mixture missed come back.
-        self.proposal = (
-            overall if mixture is None or len(mixture.shares) == 1 else mixture.widened().blended(overall, 0.15)
-        )
+        blend = overall if mixture is None or len(mixture.shares) == 1 else mixture.widened().blended(overall, 0.15)
+        # A normal's tail in logarithms reaches values that the prior all but excludes, and that break simulators.
+        typical = np.median(self.space.parameters(belief.points[picks])[1])
+        least = self.space.least_log_prior
+        self.proposal = Proposal(blend, np.clip(typical, least - _GREATEST_CONFLICT, least) - _PRIOR_REACH)
 
     def _exact_matches(self, final: bool) -> _Belief | None:
         """Discrete data may be matched so often that no approximation is needed."""
@@ -197,7 +202,7 @@ class _State:
         if len(rows) == 0:
             return None
         weights = self.history.weights(None, rows)
-        if effective_size(weights) < (1000 if final else 100 * self.space.size) and self.factors.any():  # type: ignore[union-attr]
+        if effective_size(weights) < (ENOUGH_MATCHES if final else 100 * self.space.size) and self.factors.any():  # type: ignore[union-attr]
             return None
         return _Belief(self.history.theta[rows], self.history.points[rows], weights, "exact matches")
 
@@ -211,27 +216,49 @@ class _State:
         columns = useful_summaries(history.points, history.stats, np.unique(sample), self.target)
         scale = SummaryScale(history.stats[np.ix_(sample, columns)], self.target[columns])
         gaps = scale.gaps(history.stats[np.ix_(rows, columns)])
+        if final and self.space.integer.any():  # a smooth fit would blur the steps between integers
+            to_prior = history.weights(None, rows)
+            if (near := as_good_as_exact(history.points[rows], gaps, to_prior)) is not None:
+                return _Belief(history.theta[rows[near]], history.points[rows[near]], to_prior[near], "near matches")
         n_draws = 150_000 if final else 10_000
-        for found in estimates(history.points[rows], gaps, weights, 1 if final else 0.05, n_draws, rng):
-            belief = self._corrected(found)
+        stepped = any(has_few_values(x[:1000]) for x in history.theta[sample].T[self.space.integer & self.space.varies])
+        # Separate bumps, where whole cells would touch, keep a fitted mixture from leaking between values.
+        points = self.space.points(history.theta[rows], rng, centred=True) if stepped else history.points[rows]
+        for found in estimates(points, gaps, weights, 1 if final else 0.05, n_draws, rng, stepped):
+            belief = self._corrected(found, stepped)
             if effective_size(belief.weights) > 0.02 * n_draws:  # otherwise the fit's tails are wrong
                 break
         return belief
 
-    def _corrected(self, found: Estimate) -> _Belief:
+    def _corrected(self, found: Estimate, stepped: bool) -> _Belief:
         """Draws under the proposal, weighted to be draws under the prior."""
         theta, log_prior = self.space.parameters(found.points)
         allowed = log_prior > -np.inf
         if not allowed.any():
             raise ValueError("the observation calls for parameters that the prior rules out; check the model")
         theta, points, logs = theta[allowed], found.points[allowed], log_prior[allowed]
-        logs = np.zeros(len(logs)) if self.proposal is None else logs - self.proposal.logpdf(points)
-        # A stray draw where nothing was simulated would get a huge weight, so the largest few are capped.
-        weights = np.exp(np.minimum(logs - np.quantile(logs, 0.999), 0))
+        points = self.space.points(theta, self.rng) if stepped else points
+        if self.proposal is None:
+            logs = np.zeros(len(logs))
+        elif stepped:
+            logs = -log_sum(np.array([self._log_excess(self.proposal, theta) for _ in range(_POINTS_IN_A_CELL)]))
+        else:
+            proposed = self.proposal.mixture.logpdf(points)
+            logs, stray = logs - proposed, proposed < self.history.sparsest(self.proposal)
+            # A few draws where nothing was simulated are the fit's errors. Many mean that the rounds must move on.
+            logs[stray & (stray.mean() < 0.01)] = -1e300
+        # The fit is least sure where the weights are largest, so those few are capped.
+        capped = 10 / len(logs) if found.model == "meta-Gaussian" else 0.001
+        weights = np.exp(np.minimum(logs - np.quantile(logs, 1 - min(capped, 0.001)), 0))
         # Light draws are thinned and the survivors made heavier, which loses next to nothing.
         floor = max(np.average(weights, weights=weights) / 2, weights.sum() / 50_000)
         kept = self.rng.random(len(weights)) * floor < weights
         return _Belief(theta[kept], points[kept], np.maximum(weights[kept], floor), found.model)
+
+    def _log_excess(self, proposal: Proposal, theta: Array) -> Array:
+        """The log of proposal over prior, at a random point in the cell of each row."""
+        points = self.space.points(theta, self.rng)
+        return proposal.mixture.logpdf(points) - np.maximum(self.space.parameters(points)[1], -1e300)
 
     def posterior(self, settings: dict[str, Any]) -> Posterior:
         history, belief, names = self.history, self.belief, self.model.names
@@ -243,9 +270,8 @@ class _State:
             pd.DataFrame(history.stats[np.r_[seen, near.rows]], columns=self.names),
         )
         gaps = (history.stats[near.rows] - self.target) * self.factors
-        if not neighbours.warn_if_outside(table, self.target) and neighbours.is_isolated(near, gaps):
-            neighbours.warn_of_isolation(self.names)
-        if (size := effective_size(belief.weights)) < 500 and belief.model != "exact matches":
+        neighbours.warn_if_far(table, self.target, near, gaps)
+        if (size := effective_size(belief.weights)) < 500 and "matches" not in belief.model:
             warn(f"the posterior rests on an effective {size:.0f} draws: the rounds did not settle; raise the budget")
         integers = {name for name, integer in zip(names, self.space.integer) if integer}
         trace = np.vstack(self.trace)

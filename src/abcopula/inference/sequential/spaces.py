@@ -8,6 +8,7 @@ from abcopula.inference.pool import Pool, tamed
 from abcopula.inference.subsets import Selector
 from abcopula.simulation.prior import JointPrior
 from abcopula.support.arrays import Array, centre_and_spread, is_whole
+from abcopula.support.bounds import Bounds
 from abcopula.support.threads import thread_map
 from abcopula.table import Table
 
@@ -27,31 +28,34 @@ class ParameterSpace:
         if not self.varies.any():
             raise ValueError("the prior fixes every parameter, so there is nothing to infer")
         self.integer = np.array([is_whole(column) for column in pilot.T])
+        for name, column in zip(prior.names, pilot.T):
+            _refuse_atoms(name, column, prior.bounds[name])
         ranges = np.array(list(prior.bounds.values())) + np.outer(self.integer, [-0.5, 0.5])
         self._low, self._high = ranges[self.varies].T
         free = self._freed(pilot, rng)
         self._centre, covariance = free.mean(axis=0), np.atleast_2d(np.cov(free.T))
-        sd = np.sqrt(np.diag(covariance))
-        if np.linalg.eigvalsh(covariance / np.outer(sd, sd))[0] < 1e-12:
+        if _dependent(free) or _dependent(pilot[:, self.varies & ~self.integer]):
             raise ValueError("some parameters are functions of the others; give the prior only the free ones")
         self._colour = np.linalg.cholesky(covariance)
         self._whiten = np.linalg.inv(self._colour)
         self.size = len(self._centre)
+        log_prior = self.parameters((free - self._centre) @ self._whiten.T)[1]
+        self.least_log_prior = float(log_prior.min(where=np.isfinite(log_prior), initial=np.inf))
 
-    def _freed(self, theta: Array, rng: np.random.Generator) -> Array:
+    def _freed(self, theta: Array, rng: np.random.Generator, centred: bool = False) -> Array:
         free = theta.T[self.varies]
         for x, low, high, integer in zip(free, self._low, self._high, self.integer[self.varies]):
             if integer:
-                x += rng.random(len(x)) - 0.5
+                x += (rng.random((4, len(x))).mean(axis=0) - 0.5) / 2 if centred else rng.random(len(x)) - 0.5
             if np.isfinite(low) and np.isfinite(high):
                 x[:] = ndtri(np.clip((x - low) / (high - low), 1e-15, 1 - 1e-15))
             elif np.isfinite(low) or np.isfinite(high):
                 x[:] = np.log(np.maximum(x - low if np.isfinite(low) else high - x, 1e-300))
         return free.T
 
-    def points(self, theta: Array, rng: np.random.Generator) -> Array:
-        """The points of these parameters."""
-        return (self._freed(theta, rng) - self._centre) @ self._whiten.T
+    def points(self, theta: Array, rng: np.random.Generator, centred: bool = False) -> Array:
+        """The points of these parameters. With `centred`, an integer keeps to the middle of its cell."""
+        return (self._freed(theta, rng, centred) - self._centre) @ self._whiten.T
 
     def parameters(self, points: Array) -> tuple[Array, Array]:
         """The parameters at these points, and the prior's log-density over points there."""
@@ -70,6 +74,23 @@ class ParameterSpace:
         with np.errstate(all="ignore"):
             log_prior = self.prior.logpdf(theta.T) + log_stretch
         return theta.T, np.where(np.isfinite(log_prior), log_prior, -np.inf)
+
+
+def _dependent(draws: Array) -> bool:
+    return draws.shape[1] > 1 and bool(np.linalg.eigvalsh(np.corrcoef(draws.T))[0] < 1e-12)
+
+
+def _refuse_atoms(name: str, draws: Array, bounds: Bounds) -> None:
+    """No continuous proposal can land on a value that has a probability of its own."""
+    # Draws that round to a bound, or next to it, are a steep density and not an atom.
+    values, counts = np.unique(
+        draws[~np.isclose(draws[:, None], bounds, 1e-12, 1e-300).any(axis=1)], return_counts=True
+    )
+    if len(values) > 1 and counts.max() > len(draws) / 100 and not is_whole(draws):
+        raise ValueError(
+            f"the prior of {name} puts a probability on the single value {values[counts.argmax()]:g}, which "
+            "sequential ABC cannot propose. Choose such values by an integer parameter, or use copula_abc"
+        )
 
 
 def useful_summaries(points: Array, stats: Array, rows: Array, observed: Array) -> Array:
