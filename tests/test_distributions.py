@@ -143,3 +143,9 @@ def test_draws_that_pile_up_at_an_edge(truth, bounded):
     assert np.abs(fitted.cdf(truth.ppf(levels)) - levels).max() < 0.02
     np.testing.assert_allclose(fitted.cdf(fitted.ppf(levels)), levels, rtol=1e-4)
     assert fitted.mean() == pytest.approx(truth.mean(), rel=0.15)
+
+
+def test_a_smooth_density_has_no_spikes():
+    for seed in range(40):
+        fitted = ab.EmpiricalDensity(stats.gamma(20).rvs(20_000, random_state=seed))
+        assert np.abs(np.diff(fitted.logpdf(np.linspace(12, 30, 5000)), 2)).max() < 1e-3

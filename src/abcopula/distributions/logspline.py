@@ -57,7 +57,8 @@ def fit_log_density(values: Array, mass: Array, n: float, bounds: Bounds) -> tup
 def _floor(values: Array, mass: Array, n: float, grid: Array) -> Array:
     """The least log-density that n draws can justify. A spline would dive where there are none."""
     at = np.searchsorted(values, grid)
-    gaps = values[np.minimum(at + 1, len(values) - 1)] - values[np.maximum(at - 2, 0)]
+    # The span of eight draws: that of fewer is now and then tiny by chance, and would leave a spike.
+    gaps = values[np.minimum(at + 3, len(values) - 1)] - values[np.maximum(at - 4, 0)]
     floor = np.log(min(0.1 / n, mass.min() * 10 + 1e-300) / np.maximum(gaps, 1e-6))
     variance = mass @ (values - mass @ values) ** 2
     for side in (1, -1):
