@@ -57,9 +57,11 @@ def fit_log_density(values: Array, mass: Array, n: float, bounds: Bounds) -> tup
 def _floor(values: Array, mass: Array, n: float, grid: Array) -> Array:
     """The least log-density that n draws can justify. A spline would dive where there are none."""
     at = np.searchsorted(values, grid)
-    # The span of eight draws: that of fewer is now and then tiny by chance, and would leave a spike.
-    gaps = values[np.minimum(at + 3, len(values) - 1)] - values[np.maximum(at - 4, 0)]
-    floor = np.log(min(0.1 / n, mass.min() * 10 + 1e-300) / np.maximum(gaps, 1e-6))
+    gaps = values[np.minimum(at + 1, len(values) - 1)] - values[np.maximum(at - 2, 0)]
+    # Draws that happen to crowd must not raise a spike, so no gap counts as less than the knots' spacing.
+    floor = np.log(
+        min(0.1 / n, mass.min() * 10 + 1e-300) / np.maximum(gaps, _CELLS * np.abs(np.gradient(grid)) + 1e-12)
+    )
     variance = mass @ (values - mass @ values) ** 2
     for side in (1, -1):
         outer, shares = side * values[::-side], mass[::-side]
