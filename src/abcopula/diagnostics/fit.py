@@ -61,7 +61,7 @@ class GoodnessOfFit(Check):
 def goodness_of_fit(table: Table, observed: Any, seed: int | None = 0, *, n_tests: int = 1999) -> GoodnessOfFit:
     """Compare the observation with the table's own rows.
 
-    Oddness is measured in four ways: the most extreme summary; the summary least expected given the
+    Oddness is measured in several ways: the most extreme summary; the summary least expected given the
     others; all of them together; and the distance to the nearest simulations. `n_tests` held-out
     rows are measured likewise, and the p-value ranks the observation among them, so it needs no
     assumption about the summaries' distribution.
