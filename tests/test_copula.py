@@ -231,3 +231,19 @@ def test_sharp_edges_of_a_table_become_bounds_and_tails_do_not():
     post = ab.copula_abc(ab.Table(theta, rng.normal(theta, 0.3)), [1.1, -0.2, 0])
     np.testing.assert_allclose(list(post.bounds.values()), [(0, 1), (0, np.inf), (-np.inf, np.inf)], atol=1e-3)
     assert post.margin("flat").mean() == pytest.approx(stats.truncnorm.mean(-1.1 / 0.3, -1 / 3, 1.1, 0.3), abs=0.02)
+
+
+def test_the_dependence_of_a_binary_parameter():
+    model = ab.Model({"k": stats.bernoulli(0.5), "z": stats.norm()}, lambda t, rng: rng.normal(t.sum(axis=1), 0.5))
+    # Given s = 1/2, k is even odds and z is normal about 0.8 (s - k), with variance 0.2.
+    exact = -0.8 * 0.25 / np.sqrt(0.25 * (0.2 + 0.64 * 0.25))
+    assert ab.copula_abc(ab.simulate(model, 100_000, seed=1), [0.5]).corr().iloc[0, 1] == pytest.approx(exact, abs=0.04)
+
+
+@pytest.mark.parametrize("kind", ["atom", "vague"])
+def test_a_parameter_that_crowds_onto_its_bound(kind):
+    rng, n = np.random.default_rng(2), 100_000
+    theta = rng.exponential(size=n) * (rng.random(n) < 0.5) if kind == "atom" else rng.gamma(0.01, 100, n)
+    y, exact = 0.3, np.average(theta, weights=stats.norm.pdf(0.3, theta, 0.5))
+    post = ab.copula_abc(ab.Table(theta, rng.normal(theta, 0.5), {0: (0, None)}), [y])
+    assert post.draws.mean().item() == pytest.approx(exact, rel=0.3) and post.draws.max().item() < 10

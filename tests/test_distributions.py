@@ -148,3 +148,9 @@ def test_draws_that_pile_up_at_an_edge(truth, bounded):
 def test_crowded_draws_raise_no_spikes():
     draws = stats.gamma(20).rvs(5000, random_state=1).repeat(12) + np.linspace(0, 1e-4, 60_000)
     assert np.abs(np.diff(ab.EmpiricalDensity(draws).logpdf(np.linspace(12, 30, 5000)))).max() < 0.05
+
+
+def test_draws_that_lie_on_the_bounds():
+    draws = np.clip(np.random.default_rng(1).normal(0.4, 0.5, 20_000), 0, 1)
+    fitted, x = ab.EmpiricalDensity(draws, bounds=(0, 1)), np.linspace(1e-6, 1 - 1e-6, 30)
+    np.testing.assert_allclose(fitted.cdf(x), stats.norm.cdf(x, 0.4, 0.5), atol=0.01)

@@ -183,3 +183,40 @@ def test_booleans_and_names_that_are_numbers(tmp_path):
 def test_an_observation_with_more_summaries_than_are_wanted(tmp_path):
     (tmp_path / "y.csv").write_text("a,b,c\n1.5,2.5,3.5\n")
     assert ab.read_observed(tmp_path / "y.csv", ["C", "a"]).to_dict() == {"c": 3.5, "a": 1.5}
+
+
+@pytest.mark.parametrize("name", ["id", "trial", "unheard_of"])
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("options", [{}, {"parameters": ["mu"], "summaries": ["y"]}])
+def test_a_shared_key_outranks_the_index_and_is_no_summary(tmp_path, name, index, options):
+    frame = pd.DataFrame({name: range(30), "mu": np.linspace(0.5, 3, 30), "y": np.linspace(0.5, 3, 30)})
+    frame[[name, "mu"]].to_csv(tmp_path / "a.csv", index=index)
+    shuffled = frame.astype(float).sample(frac=1, random_state=1, ignore_index=True)
+    shuffled[[name, "y"]].to_csv(tmp_path / "b.csv", index=index)
+    table = ab.read_table(tmp_path / "a.csv", summary_file=tmp_path / "b.csv", **options)
+    np.testing.assert_array_equal(table.theta, table.stats)
+
+
+def test_files_that_lack_different_rows_are_refused(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(1).random((30, 2)), columns=["mu", "y"])
+    frame[["mu"]].drop(5).to_csv(tmp_path / "a.csv")
+    frame[["y"]].drop(20).to_csv(tmp_path / "b.csv")
+    with pytest.raises(ValueError, match="does not label the same rows"):
+        ab.read_table(tmp_path / "a.csv", summary_file=tmp_path / "b.csv")
+
+
+def test_an_index_of_any_name_or_none_is_not_data(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(1).random((300, 2)), columns=["mu", "y"])
+    frame.sample(200, random_state=1).to_csv(tmp_path / "a.csv", index_label="i")
+    assert ab.read_table(tmp_path / "a.csv", ["mu"]).summary_names == ("y",)
+    frame.to_csv(tmp_path / "a.csv", header=False)
+    with pytest.raises(ValueError, match="only numbers the rows"):
+        ab.read_table(tmp_path / "a.csv", [0])
+
+
+@pytest.mark.parametrize(
+    ("header", "delimiter", "mark"), [("mu y", ",", "# "), ("mu, y", " ", "# "), ("mu y", " ", "% ")]
+)
+def test_a_savetxt_header_in_its_own_style(tmp_path, header, delimiter, mark):
+    np.savetxt(tmp_path / "a.txt", [[0.5, 1.5], [2.5, 3.5]], header=header, delimiter=delimiter, comments=mark)
+    assert ab.read_table(tmp_path / "a.txt", ["mu"]).to_pandas().to_dict("list") == {"mu": [0.5, 2.5], "y": [1.5, 3.5]}

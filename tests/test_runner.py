@@ -204,3 +204,7 @@ def test_a_slider_redraws_its_picture_and_reports_impossible_values():
         assert len(set(seen.values())) == 3 and "at most 3" in message.value
         controls.children[0].value = 0
         assert message.value == ""
+
+
+def test_brackets_in_a_name_are_kept():
+    assert parameters.typed('{"rate (1/s)": (0, None)}') == {"rate (1/s)": [0, None]}

@@ -166,3 +166,10 @@ def test_a_prior_with_an_atom_is_refused():
 
     with pytest.raises(ValueError, match="single value"):
         ab.sequential_abc(ab.Model({"a": SpikeAndSlab()}, lambda theta, rng: rng.normal(theta)), [1], 1000, seed=1)
+
+
+def test_an_integer_prior_with_gaps():
+    sizes = np.array([100, 200, 500, 1000])
+    model = ab.Model({"k": stats.rv_discrete(values=(sizes, [0.25] * 4))}, lambda theta, rng: rng.normal(theta, 150))
+    exact, post = stats.norm.pdf(350, sizes, 150), ab.sequential_abc(model, [350], 5000, seed=1)
+    np.testing.assert_allclose(post.margin("k").pmf(sizes), exact / exact.sum(), atol=0.06)

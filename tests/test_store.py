@@ -163,3 +163,12 @@ def test_a_prior_shifted_by_a_tiny_part_of_its_mean_is_refused(tmp_path):
     run(2459000.5)
     with pytest.raises(ValueError, match="another prior"):
         run(2459000.502)
+
+
+def test_a_changed_setting_that_affects_few_rows_is_refused(tmp_path):
+    settings = {"cap": np.inf}
+    model = ab.Model({"a": stats.norm()}, lambda t, rng: min(rng.normal(t[0]), settings["cap"]), vectorized=False)
+    ab.simulate(model, 500, seed=1, store=tmp_path)
+    settings["cap"] = 3
+    with pytest.raises(ValueError, match="another simulator"):
+        ab.simulate(model, 1000, seed=1, store=tmp_path)

@@ -45,7 +45,7 @@ class Posterior:
         informative: Mapping[str, list[str]] | None = None,
         reports: Mapping[str, pd.DataFrame] | None = None,
     ) -> None:
-        self._draws = pd.DataFrame(draws).copy(deep=False)
+        self._draws = pd.DataFrame(draws).copy()
         if self._draws.columns.dtype != "str":
             self._draws = self._draws.rename(columns=str)
         if self._draws.empty or not np.isfinite(self._draws.to_numpy(dtype=float)).all():

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import exprel
 
-from abcopula.distributions.logspline import fit_log_density
-from abcopula.distributions.piled import fit_on_log_scale
+from abcopula.distributions.piled import fit_any_shape
 from abcopula.support.arrays import Array, Seed, effective_size, has_few_values, normalised, read_only, tally
 from abcopula.support.bounds import Bounds
 
@@ -85,8 +84,7 @@ class EmpiricalDensity(Margin):
         limits.require(values, "the draws")
         if len(values) < 2:
             raise ValueError(f"a density needs two distinct draws, but all are {values[0]:g}")
-        fitted = fit_on_log_scale(values, mass, n, limits) or fit_log_density(values, mass, n, limits)
-        self._tabulate(*fitted, limits)
+        self._tabulate(*fit_any_shape(values, mass, n, limits), limits)
 
     @classmethod
     def from_grid(cls, grid: ArrayLike, log_density: ArrayLike, bounds: Any = None) -> Self:

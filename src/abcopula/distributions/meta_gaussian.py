@@ -98,7 +98,7 @@ class MetaGaussian:
         z = np.column_stack([_score(m, column) for m, column in zip(self.marginals, points.T)])
         z = np.clip(z, -_EDGE_SCORE, _EDGE_SCORE)
         normal = multivariate_normal(cov=self.corr, seed=0, allow_singular=True)
-        return np.reshape(normal.cdf(z), shape)[()]
+        return np.where(np.isnan(points).any(axis=1), np.nan, normal.cdf(np.nan_to_num(z))).reshape(shape)[()]
 
     def from_scores(self, z: Array) -> Array:
         """The points whose normal scores are the rows of `z`."""

@@ -1,4 +1,4 @@
-"""Densities that are infinite at an edge, such as a gamma's of small shape. These are smooth only in logarithms."""
+"""Densities that are infinite at an edge: a gamma's of small shape, which is smooth in logarithms, or an atom."""
 
 import numpy as np
 
@@ -9,13 +9,38 @@ from abcopula.support.bounds import Bounds
 _STEP = 0.1  # between grid points, in logarithms
 
 
-def fit_on_log_scale(values: Array, mass: Array, n: float, bounds: Bounds) -> tuple[Array, Array] | None:
-    """As `fit_log_density`, through the log or logit; or None if the draws do not pile up at an edge."""
+def fit_any_shape(values: Array, mass: Array, n: float, bounds: Bounds) -> tuple[Array, Array]:
+    """As `fit_log_density`, for draws that may pile up against an edge or lie on a bound."""
+    atoms = (values == bounds.low) | (values == bounds.high)
+    # Rounded draws land on a bound too, but no more often than on the values beside it.
+    atoms &= mass > max(0.02, 10 * mass[~atoms].max(initial=0))
+    if not atoms.any() or np.count_nonzero(~atoms) < 20:
+        return _fit_on_log_scale(values, mass, n, bounds) or fit_log_density(values, mass, n, bounds)
+    rest = mass[~atoms].sum()
+    grid, logs = fit_any_shape(values[~atoms], mass[~atoms] / rest, n * rest, bounds)
+    logs = logs - logs.max()
+    logs += np.log(rest / np.trapezoid(np.exp(logs), grid))
+    for bound, share in zip(values[atoms], mass[atoms]):
+        side = 1 if bound == bounds.low else -1
+        width = max(1e-9 * min(np.abs(values[~atoms] - bound)), 1e-11 * abs(bound), 1e-295)
+        # A sliver against the bound holds the atom.
+        clear = np.abs(grid - bound) > 2 * width
+        x, y = grid[clear][::side], logs[clear][::side]
+        sliver, height = bound + side * width * np.array([0, 1, 1.01]), np.log(share / width)
+        grid, logs = np.r_[sliver, x][::side], np.r_[height, height, y[0], y][::side]
+    return grid, logs
+
+
+def _fit_on_log_scale(values: Array, mass: Array, n: float, bounds: Bounds) -> tuple[Array, Array] | None:
+    """A fit through the log or logit; or None if the draws do not pile up at an edge."""
     low, high = _piled_edge(values, mass, bounds.low), -_piled_edge(-values[::-1], mass[::-1], -bounds.high)
     if n < 50 or np.isinf([low, high]).all():
         return None
     edges = Bounds(max(low, bounds.low), min(high, bounds.high))
-    grid, logs = fit_log_density(*tally(edges.to_line(values), mass), n, Bounds())
+    free, free_mass = tally(edges.to_line(values), mass)
+    # On an open side, a tail in logarithms would reach absurd values. Past twice the last draw, it is exponential.
+    reach = np.where(np.isfinite(edges), Bounds(), free[[0, -1]] + np.log([0.5, 2]))
+    grid, logs = fit_log_density(free, free_mass, n, Bounds(*reach))
     alive = grid[logs > logs.max() - 100]
     first, last = np.clip([alive[0], alive[-1]], -1000, 690)
     line = np.linspace(first, last, max(int((last - first) / _STEP), 200))

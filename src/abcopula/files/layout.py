@@ -95,7 +95,12 @@ def _with_header(
     layout: Layout, lines: list[str], data: dict[int, list[str]], width: int, expected: set[str]
 ) -> Layout:
     def heading(at: int) -> list[str]:
-        return layout.cells(re.sub(r"^\s*#+ *(?=[^\t,;|])", "", lines[at]))  # numpy.savetxt comments its header
+        # numpy.savetxt comments its header, and writes it as given, whatever the delimiter.
+        line, n_marks = re.subn(r"^\s*(#+ *|% +)(?=[^\t,;|])", "", lines[at])
+        cells, loose = layout.cells(line), re.split(r"[\s,;]+", line.strip())
+        named = expected and expected <= set(map(str.casefold, loose))
+        unsplit = len(cells) == 1 or any(cell.endswith(",") for cell in cells)
+        return loose if n_marks and unsplit and len(loose) == width and named else cells
 
     first = next(at for at, cells in data.items() if len(cells) == width)
     counting = [str(i) for i in range(width)]

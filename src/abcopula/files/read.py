@@ -83,34 +83,56 @@ def read_table(
             theta, stats = values[:, : len(first)], values[:, len(first) :]
             names = source.names_of(first, "theta"), source.names_of(columns[len(first) :], "s")
             distinct([*names[0], *names[1]], "column")
-        else:
-            theta, first = source.read(first, others=not first)
     if summary_file is not None:
         with _about(summary_file):
             other = Source(summary_file, summaries, encoding, decimal)
+            order = _matching_rows(source, other)
+        with _about(path):
+            theta, first = source.read(first, others=not first)
+        with _about(summary_file):
             stats, second = other.read(other.find(summaries, "summary"), others=not summaries)
             names = source.names_of(first, "theta"), other.names_of(second, "s")
             if len(stats) != len(theta):
                 raise ValueError(f"it has {len(stats):,} rows, but {path} has {len(theta):,}")
-            stats = _aligned(stats, other, source)
+            if order is not None and len(order) == len(stats):
+                stats = stats.T.take(order, axis=1).T
     with _about(path):
         if not (theta.size and stats.size):
             raise ValueError("a table needs at least one column of parameters and one of summaries")
         return Table.adopt(theta, stats, *names, bounds)
 
 
-def _aligned(values: Array, source: Source, leader: Source) -> Array:
-    """The rows of `source` in the order of `leader`'s, where both files label their rows under one name."""
-    for i, j in product(sorted(leader.labels), sorted(source.labels)):
-        if leader.names[i].casefold() == source.names[j].casefold():
-            wanted, found = leader.row_labels(i), source.row_labels(j)
-            if wanted.equals(found):
-                break
-            if found.is_unique and len(found) == len(values) and wanted.sort_values().equals(found.sort_values()):
-                return np.asfortranarray(values[found.get_indexer(wanted)])
-            if source.names[j]:
-                raise ValueError(f"its column {source.names[j]} does not label the same rows as that of {leader.path}")
-    return values
+def _matching_rows(leader: Source, other: Source) -> Array | None:
+    """Where each of the leader's rows is in the other file, if a label column that both have says so.
+
+    Such columns are marked as labels in both.
+    """
+    ours, theirs, order = leader.possible_labels(), other.possible_labels(), None
+    # A name of the user's own counts for more than the blank one above an index.
+    names = [(name, name) for name in sorted(ours.keys() & theirs.keys(), key=lambda name: (not name, name))]
+    # Failing that, each file may have its own word for the same thing, such as id and sim.
+    names = names or [
+        (a, b)
+        for a, b in product(ours, theirs)
+        if leader.looks_like_labels(ours[a]) and other.looks_like_labels(theirs[b])
+    ]
+    for our_name, name in names:
+        i, j = ours[our_name], theirs[name]
+        wanted, found = leader.row_labels(i), other.row_labels(j)
+        if len(wanted) != len(found):
+            continue
+        if found.is_unique and wanted.is_unique and wanted.isin(found).all():
+            order = found.get_indexer(wanted) if order is None else order
+            leader.labels |= set() if i is None else {i}
+            other.labels |= set() if j is None else {j}
+        elif order is None and our_name == name and leader.looks_like_labels(i) and not _in_step(wanted, found):
+            raise ValueError(f"its {name or 'index'} column does not label the same rows as that of {leader.path}")
+    return order
+
+
+def _in_step(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two columns of labels are equal, or count from different starts."""
+    return first.equals(second) or (first.dtype.kind == second.dtype.kind == "f" and np.ptp(first - second) == 0)
 
 
 def read_observed(

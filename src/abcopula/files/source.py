@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from abcopula.table import default_names
 Keys = Sequence[str | int] | str | None
 _ROW_LABEL = re.compile(r"unnamed: \d+|__index_level_\d+__|\.\.\.\d+|row\.?names?|#")
 _MAYBE_ROW_LABEL = re.compile(
-    r"(index|idx|level_0|id|row|no\.?|sim|simulation|iter|iteration|run|rep|replicate)([ _.]?(id|no|number))?"
+    r"(index|idx|level_0|id|key|name|row|no\.?|sim|simulation|sample|draw|trial|job|iter|iteration|run|rep|replicate)"
+    r"([ _.]?(id|no|number))?"
 )
 
 
@@ -40,6 +42,7 @@ class Source:
             self.labels = {j for j, name in enumerate(self.schema.names) if name in index}
             self.textual = {j for j, kind in enumerate(self.schema.types) if not _is_numeric(kind)}
             self.notes = self.textual
+            self.whole = {j for j, kind in enumerate(self.schema.types) if pa.types.is_integer(kind)}
         else:
             names = {key.strip().casefold() for key in as_list(expected) if isinstance(key, str)}
             self.text = TextFile(self.path, encoding, one_of(decimal, "decimal", (None, ".", ",")), names)
@@ -58,10 +61,15 @@ class Source:
             self.notes = {
                 j for j in self.textual if self.names[j] and not any(re.search(r"\d", row[j]) for row in rows)
             }
+            self.whole = {j for j, x in enumerate(zip(*rows)) if all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in x)}
             is_label = all(row[0].lstrip("-").isdigit() for row in rows) or 0 in self.textual
             self.labels = {0} if layout.has_header and not self.names[0] and is_label else set()
         for j, name in enumerate(map(str.casefold, self.names)):
-            if _ROW_LABEL.fullmatch(name) or (j in self.textual and _MAYBE_ROW_LABEL.fullmatch(name)):
+            if (
+                _ROW_LABEL.fullmatch(name)
+                or name in ("chain", ".chain")
+                or (j in self.textual and _MAYBE_ROW_LABEL.fullmatch(name))
+            ):
                 self.labels.add(j)
         self.unlabelled = [j for j in range(len(self.names)) if j not in self.labels]
 
@@ -74,7 +82,7 @@ class Source:
 
     def read(self, named: list[int], others: bool) -> tuple[Array, list[int]]:
         """The `named` columns and, with `others`, then all the rest that hold data; and which they are."""
-        rest = [j for j in self.unlabelled if others and j not in named]
+        rest = [j for j in self.unlabelled if others and j not in named and j not in self.labels]
         if notes := [self.names[j] for j in rest if j in self.notes]:
             warn(f"{self.path}: these columns hold words, and were left out: {listing(notes)}")
         columns = named + [j for j in rest if j not in self.notes]
@@ -84,7 +92,8 @@ class Source:
         kept = [c for c, j in enumerate(columns) if c < len(named) or self._holds_data(j, values[:, c])]
         if empty := [self.names[columns[c]] for c in kept if np.isnan(values[0, c]) and np.isnan(values[:, c]).all()]:
             raise ValueError(f"these columns have no values: {listing(empty)}")
-        self.labels |= {j for c, j in enumerate(columns) if c not in kept and self.names[j]}
+        if 0 in named and not self.names[0] and _is_index(values[:, named.index(0)]):
+            raise ValueError("its first column only numbers the rows; give the positions of the others, from 1")
         for to, c in enumerate(kept):
             if to != c:
                 values[:, to] = values[:, c]
@@ -98,9 +107,8 @@ class Source:
             raise ValueError(f"column {j + 1} has values but no name")
         if not is_whole(column):
             return True
-        counts_up = len(column) >= 5 and np.mean(np.diff(column) == 1) > 0.9
         labelled = _MAYBE_ROW_LABEL.fullmatch(name.casefold()) and len(np.unique(column)) > len(column) / 4
-        return not (counts_up or labelled)
+        return not (labelled or _is_index(column))
 
     def _read_text(self, text: TextFile, columns: list[int]) -> Array:
         table = text.read(sorted(columns))
@@ -127,12 +135,33 @@ class Source:
         thread_map(read_column, range(len(columns)), "reading", parallel=values.size > 10**6)
         return values
 
-    def row_labels(self, j: int) -> pd.Index:
-        """A column that labels the rows, as text."""
+    def possible_labels(self) -> dict[str, int | None]:
+        """The columns that might label the rows, by name in lower case. None is a range that pandas did not store."""
+        found: dict[str, int | None] = {str(entry["name"] or "").casefold(): None for entry in self._ranges()}
+        for j in sorted(self.labels | self.textual | self.whole):
+            name = self.names[j].casefold()
+            if name or j in self.labels:
+                found["" if _ROW_LABEL.fullmatch(name) else name] = j
+        return found
+
+    def _ranges(self) -> list[dict[str, Any]]:
+        index = [] if self.text else (self.schema.pandas_metadata or {}).get("index_columns", [])
+        return [entry for entry in index if isinstance(entry, dict)]
+
+    def looks_like_labels(self, j: int | None) -> bool:
+        return j is None or j in self.labels or bool(_MAYBE_ROW_LABEL.fullmatch(self.names[j].casefold()))
+
+    def row_labels(self, j: int | None) -> pd.Index:
+        """One of the `possible_labels`, as numbers if it holds them and otherwise as text."""
+        if j is None:
+            return pd.RangeIndex(*(self._ranges()[0][key] for key in ("start", "stop", "step"))).astype(float)
         if self.text is None:
-            return pd.Index(parquet.read_table(self.path, columns=[self.schema.names[j]])[0].to_pandas().astype(str))
-        labels = pd.Index(self.text.read([j], as_text=True)[0].to_pandas()).str.strip()
-        return labels[(labels != "") & (labels != self.names[j])]
+            labels = pd.Index(parquet.read_table(self.path, columns=[self.schema.names[j]])[0].to_pandas())
+        else:
+            labels = pd.Index(self.text.read([j], as_text=True)[0].to_pandas()).str.strip()
+            labels = labels[(labels != "") & (labels != self.names[j])]
+        numbers = pd.to_numeric(labels, errors="coerce")
+        return labels if numbers.hasnans else numbers.astype(float)
 
     def names_of(self, columns: list[int], prefix: str) -> list[str]:
         names = [self.names[j] or default for j, default in zip(columns, default_names(prefix, len(columns)))]
@@ -141,6 +170,14 @@ class Source:
 
 def as_list(keys: Keys) -> list[str | int]:
     return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)
+
+
+def _is_index(column: Array) -> bool:
+    """Whether whole numbers count up, or never repeat in a range so short that counts would have, many times."""
+    if len(column) < 5 or not is_whole(column):
+        return False
+    counts_up = np.mean(np.diff(column) == 1) > 0.9
+    return bool(counts_up or (np.ptp(column) < len(column) ** 2 / 40 and len(np.unique(column)) == len(column)))
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

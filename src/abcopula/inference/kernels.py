@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from abcopula.support.arrays import Array
 
 _BINS = 1024
+_COARSE = 6
 _ONE = np.uint64(1)
 _single: Any = np.float32
 _exact = njit(nogil=True, cache=True, error_model="numpy")
@@ -197,9 +198,27 @@ def _subtract(a: Array, b: Array, multiple: float, n: int) -> None:
 
 
 @_exact
+def _is_coarse(values: Array, weights: Array) -> bool:
+    """Whether the first weighted values are of only a few kinds."""
+    seen, n_seen = np.empty(_COARSE, values.dtype), 0
+    for r in range(min(len(weights), 500)):
+        is_new = weights[r] > 0
+        for i in range(n_seen):
+            is_new &= seen[i] != values[r]
+        if is_new:
+            if n_seen == _COARSE:
+                return False
+            seen[n_seen] = values[r]
+            n_seen += 1
+    return True
+
+
+@_exact
 def _regress_out(work: Array, n_axes: int, weights: Array, ones: Array, total: float) -> int:
     """Leave residuals in the two rows after the axes, by Gram-Schmidt. Returns the axes that counted."""
     n, rank, rounding = len(weights), 0, np.empty(n_axes + 2)
+    # A regression would break a coarse parameter's ties at random, and so weaken its correlation.
+    coarse = _is_coarse(work[n_axes], weights), _is_coarse(work[n_axes + 1], weights)
     for c in range(n_axes + 2):
         rounding[c] = 1e-10 * _inner(work[c], work[c], weights)
         _subtract(work[c], ones, _inner(work[c], ones, weights) / total, n)
@@ -210,7 +229,8 @@ def _regress_out(work: Array, n_axes: int, weights: Array, ones: Array, total: f
         elif c < n_axes:
             rank += 1
             for later in range(c + 1, n_axes + 2):
-                _subtract(work[later], work[c], _inner(work[later], work[c], weights) / norm, n)
+                if later < n_axes or not coarse[later - n_axes]:
+                    _subtract(work[later], work[c], _inner(work[later], work[c], weights) / norm, n)
     return rank
 
 
@@ -287,6 +307,8 @@ def correlate(
     r = min(max(_inner(x, y, weights) / (total * sx * sy), -1 + 1e-6), 1 - 1e-6)
     if min(sx, sy) < 0.995 - 1 / n:
         # Ties make the scores less variable, and correlations weaker by the same factor.
-        return np.tanh(np.arctanh(r) / (sx * sy)), size * (sx * sy) ** 2, 0.0
+        # That is exact if one side has none, and otherwise holds on Fisher's scale.
+        latent = min(max(r / (sx * sy), -0.995), 0.995) if max(sx, sy) > 0.99 else np.tanh(np.arctanh(r) / (sx * sy))
+        return latent, size * (sx * sy) ** 2, 0.0
     # Across a very thin ellipse, the histogram's steps would pass for a departure.
     return r, size, _departure(x, y, weights, total, sx, sy, r) if abs(r) < 0.999 else 0.0

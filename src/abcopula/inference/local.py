@@ -10,9 +10,11 @@ from abcopula.inference.adjustment import adjust_draws
 from abcopula.inference.neighbours import TIE, Neighbours, nearest
 from abcopula.inference.regression import Regression, multinomial_fit
 from abcopula.support.arrays import Array, has_few_values, quantiles, thinned
+from abcopula.support.bounds import Bounds
 from abcopula.table import Table
 
 _DOUBT, _PROOF = 9.5, 20.0  # chi-squared on four degrees of freedom exceeds these one time in 20, and in 2,000
+_CLASS_EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 _NARROWEST = 50  # rows for each axis
 
 
@@ -103,10 +105,14 @@ def local_run(
         if runs:
             inner = nearest(near.squared, size)
             near, theta, gaps = inner._replace(rows=near.rows[inner.rows]), theta[inner.rows], gaps[inner.rows]
-        if adjust is not None and len(parameters) == 1 and has_few_values(theta[:, 0]):
+        single = adjust is not None and len(parameters) == 1
+        if single and has_few_values(theta[:, 0]):
             runs.append(LocalRun(theta, _reweighted(near, theta[:, 0], gaps), gaps))
             break
-        runs.append(LocalRun(adjust_draws(theta, gaps, near.shares, adjust, bounds, integers), near, gaps))
+        if single and not integers[0] and (classes := _classes_at_a_bound(theta[:, 0], bounds[0])) is not None:
+            runs.append(LocalRun(theta, _reweighted(near, classes, gaps), gaps))
+        else:
+            runs.append(LocalRun(adjust_draws(theta, gaps, near.shares, adjust, bounds, integers), near, gaps))
     # Widening needs only a little doubt to stop it. Narrowing costs precision, and needs proof.
     limits = [_DOUBT if size == k else _PROOF for size in sizes]
     return next(
@@ -114,6 +120,17 @@ def local_run(
         for i, run in enumerate(runs)
         if all(_disagreement(narrow, run) < limit for narrow, limit in zip(runs[i + 1 :], limits[i + 1 :]))
     )
+
+
+def _classes_at_a_bound(values: Array, bounds: Bounds) -> Array | None:
+    """Classes of the values if many are on a bound, or decades nearer it than the rest: their logs cannot be fitted."""
+    if bounds == Bounds():
+        return None
+    sample = np.sort(values[thinned(len(values), 2000)])
+    least, most = sample[len(sample) // 20], sample[-1 - len(sample) // 20]
+    if min(least - bounds.low, bounds.high - most) > 1e-6 * (most - least):
+        return None
+    return np.searchsorted(np.unique(np.quantile(sample, _CLASS_EDGES, method="lower")), values)
 
 
 def _reweighted(near: Neighbours, values: Array, gaps: Array) -> Neighbours:

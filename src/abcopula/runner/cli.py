@@ -112,9 +112,8 @@ def sweep(notebook: str, grid: Path, out: Path, jobs: int | None) -> None:
     (path,) = project.notebooks((notebook,))
     runs = sweeps.read_grid(grid, path)
     n_skipped, failures = sweeps.sweep(path, runs, project.output_folder(out), jobs)
-    click.echo(
-        f"{len(runs)} runs: {n_skipped} already done, {len(failures)} failed. Results are in {out / 'results.csv'}"
-    )
+    where = f" Results are in {out / 'results.csv'}" * (out / "results.csv").exists()
+    click.echo(f"{len(runs)} runs: {n_skipped} already done, {len(failures)} failed.{where}")
     _exit_on(failures)
 
 

@@ -57,7 +57,7 @@ def structure(value: Any) -> Any:
 
     try:
         # The base loader leaves every scalar as text: YAML's own rules misread 1e6 and NO.
-        return yaml.load(value.replace("(", "[").replace(")", "]"), yaml.BaseLoader)
+        return yaml.load(re.sub(r"\(([^()]*,[^()]*)\)", r"[\1]", value), yaml.BaseLoader)
     except yaml.YAMLError:
         raise ValueError(f"cannot read {value!r}: check its brackets and commas") from None
 

@@ -19,6 +19,8 @@ def figure_changes(fresh: Path, stored: Path, reports: Path | None = None) -> It
             yield png.stem, f"{' and '.join(missing)} missing"
         elif change := outputs.picture_change(kept.read_bytes(), png.read_bytes(), reports and reports / png.name):
             yield png.stem, change
+        elif not pdf.read_bytes().rstrip().endswith(b"%%EOF"):
+            yield png.stem, "the PDF is cut short"
         elif outputs.pixel_digest(kept.read_bytes()).encode() not in pdf.read_bytes():
             yield png.stem, "the PDF was not made with the PNG"
 

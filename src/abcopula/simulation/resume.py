@@ -1,20 +1,23 @@
 """Running into a store, after making sure that what it holds came from the same run."""
 
 import platform
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from abcopula.files.store import Store
-from abcopula.simulation.batches import Batch, Run, block_at, run_batches
+from abcopula.simulation.batches import Batch, Run, run_batches
 from abcopula.simulation.fingerprint import fingerprint
 from abcopula.simulation.model import Model
 from abcopula.support.arrays import Array
 
 _REPLAYED_ROWS = 3
+_REPLAY_SECONDS = 10
 
 
 def fill_store(
@@ -94,20 +97,26 @@ def _refuse_another_run(store: Store, run: Run, identity: dict[str, Any], now: d
     if comparable and then["fingerprint"]["code"] != now["fingerprint"]["code"]:
         raise refuse("simulator")
     unchanged = then["fingerprint"] == now["fingerprint"]
-    # A replay also sees changes that no fingerprint can: in a data file, a library or another program.
-    part = store.parts[0]
-    stop = min(part.stop, block_at(part.start)[1] if run.model.vectorized else part.start + _REPLAYED_ROWS)
 
-    def replay() -> Array:
-        batch = run.job(part.start, stop)()
+    # A replay also sees changes that no fingerprint can: in a data file, a library or another program.
+    def replay(start: int, stop: int) -> Array:
+        batch = run.job(start, stop)()
         if set(batch.summaries.names) != set(stored["summaries"]):
             raise refuse("simulator")
         return np.hstack([batch.theta, batch.summaries.in_order(stored["summaries"])]).astype(stored["dtype"])
 
-    first = replay()
+    start, end, _ = part = store.parts[0]
+    stop = end if run.model.vectorized else min(end, start + _REPLAYED_ROWS)
+    first = replay(start, stop)
     # A simulator with randomness of its own never repeats itself, so its fingerprint has to do.
-    if not _same(first, store.read(part)[: len(first)]) and (not unchanged or _same(first, replay())):
+    if not _same(first, store.read(part)[: len(first)]) and (not unchanged or _same(first, replay(start, stop))):
         raise refuse("simulator")
+    # State that differs, and that running leaves alone, is a setting and not a counter. It may affect few rows.
+    if not unchanged and fingerprint(run.model.simulator).state == now["fingerprint"]["state"]:
+        deadline = time.monotonic() + _REPLAY_SECONDS
+        for part in takewhile(lambda _: time.monotonic() < deadline, store.parts):
+            if not _same(replay(part.start, part.stop), store.read(part)):
+                raise refuse("simulator")
 
 
 def _same_prior(then: dict[str, Any], now: dict[str, Any]) -> bool:

@@ -49,11 +49,13 @@ class Bounds(NamedTuple):
 
     def sharpened(self, values: Array) -> "Bounds":
         """The bounds, with any that is missing set where these draws stop dead, as a uniform's do."""
-        if np.isfinite(self).all() or len(values) < 5 * _BEHIND_EDGE:
+        if np.isfinite(self).all() or len(values) < 2 * _BEHIND_EDGE:
             return self
         sample = np.sort(values[thinned(len(values), 20_000)]).astype(float)
         low = self.low if np.isfinite(self.low) else -_sharp_top(-sample, lambda: -values.min(), len(values))
-        return Bounds(low, self.high if np.isfinite(self.high) else _sharp_top(sample[::-1], values.max, len(values)))
+        return Bounds(
+            low + 0.0, self.high if np.isfinite(self.high) else _sharp_top(sample[::-1], values.max, len(values))
+        )
 
     def to_line(self, values: Array) -> Array:
         """The log or logit of bounded values; unbounded ones are unchanged."""
@@ -75,10 +77,13 @@ class Bounds(NamedTuple):
 
 def _sharp_top(falling: Array, greatest: Callable[[], float], n: int) -> float:
     # Ten times the draws reach ten times as deep behind a sharp edge, and under twice as deep into a tail.
-    near, far = falling[0] - falling[[_BEHIND_EDGE // 10, _BEHIND_EDGE]]
+    step = min(_BEHIND_EDGE, n // 4) // 10
+    near, far = falling[0] - falling[[step, 10 * step]]
     if far < 5 * near or falling[0] == falling[-1]:
         return np.inf
-    return float(greatest()) + float(near) * len(falling) / n / (_BEHIND_EDGE // 10)
+    top = float(greatest())
+    edge = top + float(near) * len(falling) / n / step
+    return min(edge, 0.0) if top <= 0 else edge  # values of one sign keep it
 
 
 def _log_gap(gap: Array) -> Array:

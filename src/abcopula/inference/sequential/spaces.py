@@ -19,7 +19,8 @@ class ParameterSpace:
     """A map from parameters to points that are unbounded and, under the prior, uncorrelated with unit variance.
 
     A parameter between two bounds goes through the probit, and one with a single bound through the
-    log. An integer is spread evenly over its unit cell first. One that the prior fixes is left out.
+    log. An integer is spread evenly over its unit cell first; if the prior skips some, its
+    rank is. A parameter that the prior fixes is left out.
     """
 
     def __init__(self, prior: JointPrior, rng: np.random.Generator) -> None:
@@ -30,7 +31,14 @@ class ParameterSpace:
         self.integer = np.array([is_whole(column) for column in pilot.T])
         for name, column in zip(prior.names, pilot.T):
             _refuse_atoms(name, column, prior.bounds[name])
-        ranges = np.array(list(prior.bounds.values())) + np.outer(self.integer, [-0.5, 0.5])
+        ranges = np.array(list(prior.bounds.values()), dtype=float)
+        self._levels = {j: np.empty(0) for j in np.flatnonzero(self.integer).tolist() if _has_gaps(pilot[:, j])}
+        if self._levels:
+            many = prior.sample(100_000, rng)
+            for j in self._levels:
+                self._levels[j] = np.union1d(pilot[:, j], many[:, j])
+                ranges[j] = 0, len(self._levels[j]) - 1
+        ranges += np.outer(self.integer, [-0.5, 0.5])
         self._low, self._high = ranges[self.varies].T
         free = self._freed(pilot, rng)
         self._centre, covariance = free.mean(axis=0), np.atleast_2d(np.cov(free.T))
@@ -43,7 +51,10 @@ class ParameterSpace:
         self.least_log_prior = float(log_prior.min(where=np.isfinite(log_prior), initial=np.inf))
 
     def _freed(self, theta: Array, rng: np.random.Generator, centred: bool = False) -> Array:
-        free = theta.T[self.varies]
+        ranked = theta.T.copy() if self._levels else theta.T
+        for j, levels in self._levels.items():
+            ranked[j] = np.minimum(np.searchsorted(levels, ranked[j]), len(levels) - 1)
+        free = ranked[self.varies]
         for x, low, high, integer in zip(free, self._low, self._high, self.integer[self.varies]):
             if integer:
                 x += (rng.random((4, len(x))).mean(axis=0) - 0.5) / 2 if centred else rng.random(len(x)) - 0.5
@@ -71,9 +82,18 @@ class ParameterSpace:
         theta = self.fixed[:, None].repeat(len(points), axis=1)
         theta[self.varies] = free
         theta[self.integer] = np.rint(theta[self.integer])
+        for j, levels in self._levels.items():
+            theta[j] = levels.take(theta[j].astype(int), mode="clip")
         with np.errstate(all="ignore"):
             log_prior = self.prior.logpdf(theta.T) + log_stretch
         return theta.T, np.where(np.isfinite(log_prior), log_prior, -np.inf)
+
+
+def _has_gaps(draws: Array) -> bool:
+    """Whether whole numbers are skipped, between values too common for that to be chance."""
+    values, counts = np.unique(draws, return_counts=True)
+    steps, common = np.diff(values), np.minimum(counts[1:], counts[:-1]) >= 25
+    return bool((common & (steps > 1)).any() or (len(values) < len(draws) / 5 and np.gcd.reduce(steps.astype(int)) > 1))
 
 
 def _dependent(draws: Array) -> bool:
