@@ -13,7 +13,7 @@ from abcopula.distributions.meta_gaussian import MetaGaussian
 from abcopula.support.arrays import Array, Seed, effective_size, normalised, quantiles, read_only, resampled
 from abcopula.support.bounds import Bounds, bounds_by_name
 from abcopula.support.checks import count, distinct, position, positive
-from abcopula.table import named, titled_html
+from abcopula.support.frames import named, titled_html
 
 
 class Posterior:

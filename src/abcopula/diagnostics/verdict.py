@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import pandas as pd
 
-from abcopula.table import titled_html
+from abcopula.support.frames import titled_html
 
 SIGNIFICANCE = 0.01
 """How often a check may fail a posterior or model that is right, over all that it tests."""

@@ -11,7 +11,7 @@ from abcopula.distributions.correlation import checked_pairwise, unit_diagonal
 from abcopula.distributions.empirical import Margin
 from abcopula.support.arrays import Array, Seed, read_only
 from abcopula.support.checks import count, distinct, listing, number, position
-from abcopula.table import default_names
+from abcopula.support.frames import default_names
 
 _EDGE_SCORE = 38.0  # stands in for the infinite score on a bound; its tail is the least double
 

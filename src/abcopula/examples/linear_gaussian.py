@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from abcopula.simulation.model import Model
 from abcopula.simulation.prior import JointPrior
 from abcopula.support.arrays import Array
-from abcopula.table import default_names
+from abcopula.support.frames import default_names
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from abcopula.simulation.model import Model
 from abcopula.simulation.prior import JointPrior
 from abcopula.support.arrays import Array, Seed, normalised
 from abcopula.support.checks import count, number
-from abcopula.table import default_names
+from abcopula.support.frames import default_names
 
 
 def _log_normal(x: Array, mean: Array | float, variance: float) -> Array:

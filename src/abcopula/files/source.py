@@ -14,8 +14,8 @@ from abcopula.files.delimited import TextFile
 from abcopula.support.arrays import Array, is_whole
 from abcopula.support.atomic import PathLike
 from abcopula.support.checks import distinct, fits_in_memory, listing, one_of, position, warn
+from abcopula.support.frames import default_names
 from abcopula.support.threads import thread_map
-from abcopula.table import default_names
 
 Keys = Sequence[str | int] | str | None
 _ROW_LABEL = re.compile(r"unnamed: \d+|__index_level_\d+__|\.\.\.\d+|row\.?names?|#")

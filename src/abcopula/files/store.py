@@ -14,8 +14,8 @@ from pyarrow import parquet
 from abcopula.support.arrays import Array
 from abcopula.support.atomic import PathLike, replacing
 from abcopula.support.checks import fits_in_memory
+from abcopula.support.frames import beside
 from abcopula.support.threads import thread_map
-from abcopula.table import beside
 
 FORMAT_VERSION = 1
 _KEY = b"abcopula"

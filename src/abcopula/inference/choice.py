@@ -14,8 +14,9 @@ from abcopula.inference.regression import multinomial_fit
 from abcopula.inference.rejection import SCALES, accept, checked_table
 from abcopula.support.arrays import Array
 from abcopula.support.checks import count, listing, one_of, position, positive, warn
+from abcopula.support.frames import titled_html
 from abcopula.support.threads import thread_map
-from abcopula.table import Table, titled_html
+from abcopula.table import Table
 
 
 class _Contest:

@@ -20,8 +20,9 @@ from abcopula.inference.rejection import checked_table, table_settings
 from abcopula.posterior import Posterior
 from abcopula.support.arrays import Array
 from abcopula.support.checks import count, listing, one_of, warn
+from abcopula.support.frames import named
 from abcopula.support.threads import serial_blas, thread_map
-from abcopula.table import Table, named
+from abcopula.table import Table
 
 MOST_PARAMETERS = 5000
 GROSS_DEPARTURE = 0.03

@@ -13,7 +13,8 @@ from abcopula.support.arrays import Array, has_few_values, quantiles, thinned
 from abcopula.support.bounds import Bounds
 from abcopula.table import Table
 
-_DOUBT, _PROOF = 9.5, 20.0  # chi-squared on four degrees of freedom exceeds these one time in 20, and in 2,000
+# Chi-squared on four degrees of freedom exceeds these one time in 20, and less than one in a million.
+_DOUBT, _PROOF = 9.5, 40.0
 _CLASS_EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 _NARROWEST = 50  # rows for each axis
 

@@ -10,7 +10,8 @@ from abcopula.inference.queries import QueriedTable
 from abcopula.posterior import Posterior
 from abcopula.support.arrays import Array
 from abcopula.support.checks import fits_in_memory, number, one_of, warn
-from abcopula.table import Simulations, named
+from abcopula.support.frames import named
+from abcopula.table import Simulations
 
 SCALES = ("mad", "sd", None)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from abcopula.simulation.prior import JointPrior, as_prior
 from abcopula.support.arrays import Array
 from abcopula.support.checks import listing
-from abcopula.table import default_names
+from abcopula.support.frames import default_names
 
 
 class SimulatorError(RuntimeError):
