@@ -69,6 +69,11 @@ def log_sum(terms: Array) -> Array:
     return peak + np.log(np.exp(terms - peak).sum(axis=0))
 
 
+def standard_normal(p: int) -> Mixture:
+    """The normal with the prior's mean and covariance, in the coordinates of the rounds."""
+    return Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])
+
+
 def fit_normal(points: Array) -> Mixture:
     """One normal."""
     covariance = np.atleast_2d(np.cov(points.T)) + 1e-14 * np.eye(points.shape[1])

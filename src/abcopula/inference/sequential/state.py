@@ -14,7 +14,7 @@ import pandas as pd
 from abcopula.inference import neighbours
 from abcopula.inference.sequential.estimate import ENOUGH_MATCHES, Estimate, as_good_as_exact, estimates
 from abcopula.inference.sequential.history import History, Proposal, Proposed
-from abcopula.inference.sequential.mixture import fit_mixture, fit_normal, log_sum
+from abcopula.inference.sequential.mixture import fit_mixture, fit_normal, log_sum, standard_normal
 from abcopula.inference.sequential.spaces import ParameterSpace, SummaryScale, useful_summaries
 from abcopula.posterior import Posterior
 from abcopula.simulation.model import Model, Summaries
@@ -99,6 +99,8 @@ class State:
         mixture = fit_mixture(belief.points[picks]) if belief.model != "meta-Gaussian" else None
         # A share of one broad normal lets a mode that the mixture missed come back.
         blend = overall if mixture is None or len(mixture.shares) == 1 else mixture.widened().blended(overall, 0.15)
+        if belief.model == "exact matches":  # no fit will fill in their tails, so a share of the prior must
+            blend = blend.blended(standard_normal(self.space.size), 0.25)
         # A normal's tail in logarithms reaches values that the prior all but excludes, and that break simulators.
         typical = np.median(self.space.parameters(belief.points[picks])[1])
         least = self.space.least_log_prior
