@@ -9,7 +9,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from abcopula.support.threads import serial_blas
 
 _LARGEST_BLOCK = 10_000
 _BATCH_SECONDS = 1.0
+_BACKLOG, _BACKLOG_BYTES = 8, 2**28  # batches for each worker, and their size in all
 
 
 class Batch(NamedTuple):
@@ -27,6 +29,10 @@ class Batch(NamedTuple):
     start: int
     theta: Array
     summaries: Summaries
+
+    @property
+    def nbytes(self) -> int:
+        return self.theta.nbytes + self.summaries.values.nbytes
 
 
 def block_at(row: int) -> tuple[int, int]:
@@ -93,20 +99,34 @@ def run_batches(run: Run, missing: list[tuple[int, int]], n_jobs: int | None, de
                 yield start, run.job(start, stop)
                 left, start = left - (stop - start), stop
 
+    todo, n_sent, n_back, largest = jobs(), 0, 0, 0
+
+    def wave(first: tuple[int, Callable[[], Batch]]) -> Iterator[Any]:
+        """Jobs, until delivery falls behind. Joblib would let finished batches fill the memory."""
+        nonlocal n_sent
+        for job in chain([first], todo):
+            n_sent += 1
+            yield delayed(_attempt)(*job)
+            if n_sent - n_back >= _BACKLOG * n_workers and (n_sent - n_back) * largest >= _BACKLOG_BYTES:
+                return
+
     pool = Parallel(n_jobs, prefer="threads" if threads else None, return_as="generator_unordered", batch_size=1)
     with serial_blas():
-        results = pool(delayed(_attempt)(*job) for job in jobs())
-        try:
-            for start, result, seconds in results:
-                if isinstance(result, Exception):
-                    failures.append((start, result))
-                    continue
-                size = len(result.theta)
-                rows_per_batch = max(1, int(min(8 * size, size * _BATCH_SECONDS / max(seconds, 1e-9))))
-                deliver(result)
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # joblib's notice that it cancelled the rest
-                results.close()
+        for first in todo:
+            results = pool(wave(first))
+            try:
+                for start, result, seconds in results:
+                    n_back += 1
+                    if isinstance(result, Exception):
+                        failures.append((start, result))
+                        continue
+                    size = len(result.theta)
+                    largest = result.nbytes // size * _LARGEST_BLOCK
+                    rows_per_batch = max(1, int(min(8 * size, size * _BATCH_SECONDS / max(seconds, 1e-9))))
+                    deliver(result)
+            finally:
+                with warnings.catch_warnings(action="ignore"):  # joblib's notice that it cancelled the rest
+                    results.close()
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
 
