@@ -18,7 +18,7 @@ from abcopula.inference.queries import QueriedTable
 from abcopula.inference.rejection import checked_table
 from abcopula.posterior import Posterior
 from abcopula.support.arrays import Array, thinned
-from abcopula.support.checks import AbcWarning, count, fits_in_memory, listing, position, positive
+from abcopula.support.checks import AbcWarning, count, fits_in_memory, listing, positions_in, positive
 from abcopula.support.threads import thread_map
 from abcopula.table import Table
 
@@ -176,11 +176,11 @@ class _Tally:
             raise TypeError(f"method must return a Posterior, not a {type(posterior).__name__}")
         if not self.names:
             self.names, p = posterior.names, len(posterior.names)
-            self.columns = [position(name, self.table.parameter_names, "parameter") for name in self.names]
+            self.columns = positions_in(self.names, self.table.parameter_names, "parameter")
             self.values, self.pair_sums = np.empty((3, len(self.truths), p)), np.zeros((3, p, p))
         if posterior.names != self.names:
             raise ValueError("method must return the same parameters every time")
-        draws, weights, truth = (posterior.draws.to_numpy(dtype=float), posterior.weights, self.truths[i, self.columns])
+        draws, weights, truth = posterior.draws.to_numpy(dtype=float), posterior.weights, self.truths[i, self.columns]
         # An integer's rank is drawn from within its own mass, which keeps right ranks exactly uniform.
         ranks = weights @ (draws < truth)
         if (tied := draws == truth).any():

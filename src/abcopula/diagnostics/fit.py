@@ -15,7 +15,7 @@ from abcopula.simulation.batches import Run
 from abcopula.simulation.model import Model
 from abcopula.simulation.simulate import checked_model, seed_for, simulate_rows
 from abcopula.support.arrays import Array, mid_ranks
-from abcopula.support.checks import count, listing, position
+from abcopula.support.checks import count, listing, positions_in
 from abcopula.support.threads import serial_blas, thread_map
 from abcopula.table import Table
 
@@ -171,7 +171,7 @@ def posterior_predictive(
 ) -> Table:
     """A table of `n` fresh simulations, with parameters from the posterior in place of the prior."""
     run_seed, names = seed_for(seed), checked_model(model).names
-    columns = [position(name, posterior.names, "parameter in the posterior") for name in names]
+    columns = positions_in(names, posterior.names, "parameter in the posterior")
     given = posterior.sample(n, run_seed).to_numpy(dtype=float)[:, columns]
     theta, stats, summary_names = simulate_rows(Run(model, run_seed, stream=1, given=given), len(given), n_jobs)
     return Table.adopt(theta, stats, names, summary_names, model.prior.bounds)

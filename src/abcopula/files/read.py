@@ -18,7 +18,7 @@ from abcopula.files.source import Keys, Source, as_list
 from abcopula.files.stored_table import open_table
 from abcopula.support.arrays import Array
 from abcopula.support.atomic import PathLike
-from abcopula.support.checks import distinct, listing, position
+from abcopula.support.checks import distinct, listing, positions_in
 from abcopula.table import Table
 
 
@@ -147,7 +147,7 @@ def read_observed(
         observed = _observation(Source(path, None, encoding, decimal)).rename("observed")
         if summaries is None or isinstance(observed.index, pd.RangeIndex):
             return observed
-        return observed.iloc[[position(key, list(observed.index), "summary") for key in as_list(summaries)]]
+        return observed.iloc[positions_in(as_list(summaries), list(observed.index), "summary")]
 
 
 def _observation(source: Source) -> pd.Series:

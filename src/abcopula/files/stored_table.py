@@ -38,7 +38,7 @@ class StoredTable(Simulations):
             raise ValueError(f"{store.folder} holds no stored simulations")
         self._store, self._run, self._memo = store, store.header["run"], {}
         self.provenance = store.header["provenance"] | {"seed": self._run["seed"]}
-        self.parameter_names, self.summary_names = (tuple(self._run["parameters"]), tuple(self._run["summaries"]))
+        self.parameter_names, self.summary_names = tuple(self._run["parameters"]), tuple(self._run["summaries"])
         self._bounds = bounds_by_name(self._run["bounds"], self.parameter_names)
         self.summary_dtype = np.dtype(self._run["dtype"])
         store.parts.sort()

@@ -149,10 +149,8 @@ def choose_model(
     )
     target = contest.table.observation(observed)
     near, gaps = contest.accepted(target)
-    log_evidence, accepted = (
-        contest.log_evidence(near, gaps),
-        np.bincount(contest.labels[near.rows], minlength=len(tables)),
-    )
+    log_evidence = contest.log_evidence(near, gaps)
+    accepted = np.bincount(contest.labels[near.rows], minlength=len(tables))
     neighbours.warn_if_far(contest.table, target, near, gaps)
     if accepted.sum() < 20:
         warn(f"only {accepted.sum()} simulations were accepted; simulate more, or accept more of them")

@@ -101,12 +101,12 @@ def local_run(
         sizes = [*wider, k, *(k // 4**i for i in (1, 2, 3) if k // 4**i >= _NARROWEST * len(axes) > 0)]
     near, gaps = neighbours_along(axes, len(table), sizes[0])
     theta = np.array([table.theta[:, i][near.rows] for i in parameters], dtype=float).T
+    single = adjust is not None and len(parameters) == 1
     runs: list[LocalRun] = []
     for size in sizes:
         if runs:
             inner = nearest(near.squared, size)
             near, theta, gaps = inner._replace(rows=near.rows[inner.rows]), theta[inner.rows], gaps[inner.rows]
-        single = adjust is not None and len(parameters) == 1
         if single and has_few_values(theta[:, 0]):
             runs.append(LocalRun(theta, _reweighted(near, theta[:, 0], gaps), gaps))
             break

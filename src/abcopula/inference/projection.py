@@ -86,7 +86,7 @@ def project(pool: Pool, projections: list[Projection]) -> Array:
     slopes = np.zeros((2, len(projections), len(columns)))
     for i, projection in enumerate(projections):
         slopes[:, i, np.searchsorted(columns, projection.columns)] = projection.slopes
-    values, step = (np.empty((len(projections), len(stats)), dtype=stats.dtype), max(1024, 2**18 // len(columns)))
+    values, step = np.empty((len(projections), len(stats)), dtype=stats.dtype), max(1024, 2**18 // len(columns))
 
     def fill(start: int) -> None:
         x = pool.offsets(stats[start : start + step, columns], columns).T

@@ -15,7 +15,7 @@ from abcopula.plots.style import COLOURS, EXACT, GREY, WIDTH, axes_or_new, label
 from abcopula.posterior import Posterior
 from abcopula.simulation.model import Model
 from abcopula.support.arrays import thinned
-from abcopula.support.checks import listing, position
+from abcopula.support.checks import listing, position, positions_in
 from abcopula.table import Table
 
 Posteriors = Posterior | Mapping[str, Posterior]
@@ -51,9 +51,10 @@ def _prior_draws(prior: Table | Model, names: list[str]) -> Posterior:
         prior = Table(pd.DataFrame(theta, columns=prior.names), np.zeros(len(theta)), prior.prior.bounds)
     if not isinstance(prior, Table):
         raise TypeError(f"prior must be the Table or the Model, not a {type(prior).__name__}")
-    columns = [position(name, prior.parameter_names, "parameter") for name in names]
+    columns = positions_in(names, prior.parameter_names, "parameter")
     draws = prior.parameters.iloc[thinned(len(prior), _PRIOR_ROWS), columns].set_axis(names, axis=1)
-    return Posterior(draws, bounds=dict(zip(names, np.array(list(prior.with_sharp_edges().bounds.values()))[columns])))
+    bounds = list(prior.with_sharp_edges().bounds.values())
+    return Posterior(draws, bounds={name: bounds[j] for name, j in zip(names, columns)})
 
 
 def margins(

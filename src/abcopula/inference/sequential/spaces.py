@@ -32,10 +32,10 @@ class ParameterSpace:
         for name, column in zip(prior.names, pilot.T):
             _refuse_atoms(name, column, prior.bounds[name])
         ranges = np.array(list(prior.bounds.values()), dtype=float)
-        self._levels = {j: np.empty(0) for j in np.flatnonzero(self.integer).tolist() if _has_gaps(pilot[:, j])}
-        if self._levels:
+        self._levels: dict[int, Array] = {}
+        if gapped := [j for j in np.flatnonzero(self.integer).tolist() if _has_gaps(pilot[:, j])]:
             many = prior.sample(100_000, rng)
-            for j in self._levels:
+            for j in gapped:
                 self._levels[j] = np.union1d(pilot[:, j], many[:, j])
                 ranges[j] = 0, len(self._levels[j]) - 1
         ranges += np.outer(self.integer, [-0.5, 0.5])
